@@ -1,0 +1,13 @@
+version: v2
+modules:
+  - path: protos
+lint:
+  use: [STANDARD, COMMENTS]
+  except:
+    # `Gateway.Process(IOProcessorRequest)` and the stages' names are public, and follow vLLM's.
+    - SERVICE_SUFFIX
+  ignore_only:
+    RPC_REQUEST_STANDARD_NAME: [protos/swath/v1/gateway.proto]
+    RPC_RESPONSE_STANDARD_NAME: [protos/swath/v1/gateway.proto]
+breaking:
+  use: [FILE]

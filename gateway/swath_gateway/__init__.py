@@ -1,0 +1,1 @@
+"""The gateway: the front of the served pipeline."""

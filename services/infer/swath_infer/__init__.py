@@ -1,0 +1,1 @@
+"""The infer stage: a prompt in, a pooling output out."""

@@ -1,0 +1,1 @@
+"""The postprocess stage: outputs in, one result out."""

@@ -1,0 +1,1 @@
+"""The preprocess stage: a request in, a plan and prompts out."""

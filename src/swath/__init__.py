@@ -1,0 +1,1 @@
+"""Swath: a scene in, a map out."""

@@ -1,0 +1,73 @@
+"""Which paths and URLs a job may touch."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from swath.config import Allow
+from swath.errors import InvalidInputError, NotAllowedError
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "s3": 0}
+
+
+@dataclass(frozen=True)
+class Access:
+    """A server's allow-lists, or a free hand for a user who runs the pipeline themselves."""
+
+    allow: Allow = field(default_factory=Allow)
+    trusted: bool = False
+    """The request comes from this process's own user, whose files may point at other files."""
+
+    def path(self, path: str | os.PathLike[str]) -> Path:
+        """The path to open, if it is allowed. On a server, that is with its links resolved."""
+        if "\0" in str(path):
+            raise InvalidInputError(f"the path {str(path)!r} holds a NUL character")
+        if self.trusted:
+            return Path(path).absolute()
+        real = Path(os.path.realpath(path))
+        if any(real.is_relative_to(os.path.realpath(root)) for root in self.allow.paths):
+            return real
+        raise NotAllowedError(
+            f"the path {str(path)!r} is outside the folders that this server may use; "
+            "upload the file, or start the server with --allow-path"
+        )
+
+    def url(self, url: str) -> str:
+        """The URL, if it is allowed. Ask again for each redirect."""
+        origin, segments = _split(url)
+        if self.trusted:
+            return url
+        for prefix in self.allow.urls:
+            allowed_origin, allowed = _split(prefix)
+            if origin == allowed_origin and segments[: len(allowed)] == allowed:
+                return url
+        raise NotAllowedError(
+            f"the URL {redact(url)!r} is outside the prefixes that this server may use; "
+            "upload the file, or start the server with --allow-url"
+        )
+
+
+def is_url(location: str) -> bool:
+    return location.partition("://")[0].lower() in _DEFAULT_PORTS and "://" in location
+
+
+def redact(url: str) -> str:
+    """The URL without its password and query, where signatures live."""
+    scheme, separator, rest = url.partition("?")[0].partition("#")[0].partition("://")
+    authority, slash, path = rest.partition("/")
+    return f"{scheme}{separator}{authority.rpartition('@')[2]}{slash}{path}"
+
+
+def _split(url: str) -> tuple[tuple[str, str, int], list[str]]:
+    """A URL's origin and path segments. Prefixes match by whole segments, never by characters."""
+    try:
+        parts = urlsplit(url)
+        origin = (parts.scheme, parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme])
+    except (ValueError, KeyError):
+        raise InvalidInputError(f"{redact(url)!r} is not an http(s):// or s3:// URL") from None
+    segments = unquote(parts.path).replace("\\", "/").rstrip("/").split("/")
+    climbs = any(segment.partition(";")[0] == ".." for segment in segments)
+    if not origin[1] or "\\" in parts.netloc or climbs or not url.isprintable():
+        raise InvalidInputError(f"the URL {redact(url)!r} must name a host, and hold no '..'")
+    return origin, segments

@@ -1,0 +1,243 @@
+"""The typed config: one YAML file, with `SWATH_` variables laid over it."""
+
+import difflib
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from swath.errors import InvalidInputError, NotFoundError
+
+DEFAULT_MODEL = "flood"
+DEFAULT_PORTS = {"gateway": 50051, "preprocess": 50061, "infer": 50062, "postprocess": 50063}
+
+
+def _as_list(value: object) -> object:
+    """Lets one string stand for a list: its items are separated by commas."""
+    return [item.strip() for item in value.split(",") if item] if isinstance(value, str) else value
+
+
+Size = Annotated[ByteSize, Field(gt=0)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Strings = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_as_list)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ModelConfig(Section):
+    """One served model."""
+
+    source: str = ""
+    """A built-in name, a built folder, a TerraTorch folder or a Hugging Face id; else its name."""
+    engine: str = ""
+    """A plugin in `swath.engines`; by default the embedded one that suits the model."""
+    processor: str = ""
+    options: dict[str, JsonValue] = {}
+    """The engine's own settings. It refuses those that it does not know."""
+
+
+class ProcessorConfig(Section):
+    """A named pair of plugins."""
+
+    preprocess: str
+    postprocess: str
+    options: dict[str, JsonValue] = {}
+
+
+class StageConfig(Section):
+    address: Strings = ()
+    """Its replicas, each `host:port` or `dns:///name:port`. With none it runs in this process."""
+
+
+class Stages(Section):
+    preprocess: StageConfig = StageConfig()
+    infer: StageConfig = StageConfig()
+    postprocess: StageConfig = StageConfig()
+
+
+class ServerConfig(Section):
+    host: str = "127.0.0.1"
+    port: Port | None = None
+    """By default the service's own, from `DEFAULT_PORTS`; 0 takes a free one."""
+    insecure: bool = False
+    """Allows a host other than loopback without a token."""
+    token: SecretStr | None = None
+    """A bearer token that every call must carry, and that is sent on to the other stages."""
+    drain_seconds: PositiveFloat = 600
+    """How long running jobs get to finish after SIGTERM."""
+
+
+class Allow(Section):
+    """What a server may read and write at a client's word."""
+
+    paths: Strings = ()
+    urls: Strings = ()
+    overwrite: bool = False
+    """Lets a result replace a file that is already at its destination."""
+
+
+class Limits(Section):
+    message_bytes: Annotated[ByteSize, Field(ge=2**20, lt=2**31)] = ByteSize(64 * 2**20)
+    upload_bytes: Size = ByteSize(8 * 2**30)
+    upload_files: PositiveInt = 1024
+    spool_bytes: Size = ByteSize(32 * 2**30)
+    """All uploads that one process holds on disk."""
+    scratch_bytes: Size = ByteSize(64 * 2**30)
+    """What one job may need on disk to write its results."""
+    side_px: PositiveInt = 200_000
+    job_px: PositiveInt = 4_000_000_000
+    bands: PositiveInt = 512
+    block_bytes: Size = ByteSize(4 * 2**30)
+    jobs: PositiveInt = 32
+    """Jobs that one process runs at once."""
+    restarts: NonNegativeInt = 2
+    """How often a job starts over after losing its preprocess or postprocess replica."""
+    idle_seconds: PositiveInt = 120
+    """How long an upload may send nothing."""
+    prompt_seconds: PositiveInt = 900
+    """How long one infer replica may hold a prompt, waiting included."""
+
+
+BUILT_IN_PROCESSORS = {
+    "segmentation": ProcessorConfig(preprocess="raster-tiles", postprocess="raster-mosaic"),
+    "regression": ProcessorConfig(preprocess="raster-tiles", postprocess="raster-mosaic"),
+}
+
+
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "swath"
+
+
+class Config(BaseSettings):
+    """Everything that can be set. `load_config` also reads the file and the environment."""
+
+    model_config = SettingsConfigDict(
+        extra="forbid", frozen=True, env_prefix="SWATH_", env_nested_delimiter="__"
+    )
+
+    models: dict[str, ModelConfig] = {}
+    default_model: str = ""
+    processors: dict[str, ProcessorConfig] = {}
+    stages: Stages = Stages()
+    server: ServerConfig = ServerConfig()
+    allow: Allow = Allow()
+    limits: Limits = Limits()
+    cache_dir: Path = Field(default_factory=_user_cache)
+    """Where models that are built on first use are kept."""
+    scratch_dir: Path = Field(default_factory=lambda: Path(tempfile.gettempdir()))
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return (init_settings,)
+
+
+def load_config(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Config:
+    """The file's settings, under the environment's, under `overrides`."""
+    settings = _read_yaml(Path(path)) if path else {}
+    try:
+        return Config(**_merge(_merge(settings, EnvSettingsSource(Config)()), overrides))
+    except ValidationError as error:
+        where = f"config {path}" if path else "config"
+        raise InvalidInputError(f"{where}: {describe_invalid(error, Config)}") from None
+    except SettingsError as error:
+        raise InvalidInputError(f"a SWATH_ variable is not valid JSON: {error}") from None
+
+
+def describe_invalid(error: ValidationError, schema: type[BaseModel]) -> str:
+    """One line on what is wrong with some settings. It leaves out values, which may be secret."""
+    problems = []
+    for problem in error.errors():
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] != "extra_forbidden":
+            problems.append(f"{key}: {problem['msg']}" if key else problem["msg"])
+            continue
+        described = schema.model_json_schema()
+        sections = [described, *described.get("$defs", {}).values()]
+        known = {name for section in sections for name in section.get("properties", ())}
+        typed = str(problem["loc"][-1])
+        close = difflib.get_close_matches(typed, known - {typed}, n=1)
+        problems.append(
+            f"unknown key {key!r}" + (f" (did you mean {close[0]!r}?)" if close else "")
+        )
+    return "; ".join(problems)
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a key given twice, of which PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.load(path.read_bytes(), _StrictLoader) or {}
+    except OSError as error:
+        raise NotFoundError(f"config {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise InvalidInputError(f"config {path}, line {line}: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise InvalidInputError(f"config {path} is not YAML text: {error}") from None
+    if not isinstance(settings, dict):
+        raise InvalidInputError(f"config {path} must hold keys and values, such as 'models: ...'")
+    return _without_blanks(settings)
+
+
+def _without_blanks(settings: Mapping[Any, Any]) -> dict[str, Any]:
+    """A key with nothing under it, as commenting out its lines leaves it, keeps its defaults."""
+    kept = {}
+    for key, value in settings.items():
+        if key == "models" and isinstance(value, dict):
+            value = {name: model or {} for name, model in value.items()}
+        if value is not None:
+            kept[str(key)] = _without_blanks(value) if isinstance(value, dict) else value
+    return kept
+
+
+def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        both_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merge(merged[key], value) if both_sections else value
+    return merged

@@ -1,0 +1,114 @@
+"""Every error that Swath reports, each tied to one gRPC status."""
+
+import errno
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+logger = logging.getLogger(__name__)
+
+
+class SwathError(Exception):
+    """A failure whose message is one line, fit to show to whoever made the request."""
+
+    status: ClassVar[str] = "INTERNAL"
+    is_users_mistake: ClassVar[bool] = False
+
+    def __init__(self, message: str, *, stage: str = "") -> None:
+        super().__init__(message)
+        self.message = " ".join(message.splitlines())
+        self.stage = stage
+
+    def __str__(self) -> str:
+        return f"{self.stage}: {self.message}" if self.stage else self.message
+
+
+class InvalidInputError(SwathError):
+    """The request, a file or the config is wrong or ambiguous."""
+
+    status = "INVALID_ARGUMENT"
+    is_users_mistake = True
+
+
+class NotFoundError(SwathError):
+    """A file, model or plugin does not exist."""
+
+    status = "NOT_FOUND"
+    is_users_mistake = True
+
+
+class NotAllowedError(SwathError):
+    """A path or URL is outside the allow-lists, or may not be accessed."""
+
+    status = "PERMISSION_DENIED"
+    is_users_mistake = True
+
+
+class UnauthenticatedError(SwathError):
+    """The token is missing or wrong."""
+
+    status = "UNAUTHENTICATED"
+    is_users_mistake = True
+
+
+class LimitError(SwathError):
+    """The input is past a configured limit, so trying again will not help."""
+
+    status = "OUT_OF_RANGE"
+    is_users_mistake = True
+
+
+class SetupError(SwathError):
+    """The installation or deployment lacks something: an extra, a free port, a matching model."""
+
+    status = "FAILED_PRECONDITION"
+    is_users_mistake = True
+
+
+class ExhaustedError(SwathError):
+    """There is no room for the job at the moment."""
+
+    status = "RESOURCE_EXHAUSTED"
+
+
+class UnavailableError(SwathError):
+    """A stage, or a server that it depends on, cannot be reached."""
+
+    status = "UNAVAILABLE"
+
+
+class DeadlineError(SwathError):
+    """The job, or one wait inside it, ran out of time."""
+
+    status = "DEADLINE_EXCEEDED"
+
+
+class AbortedError(SwathError):
+    """The job was cancelled, or its stream broke off."""
+
+    status = "ABORTED"
+
+
+def error_for_status(status: str) -> type[SwathError]:
+    """The class that stands for a gRPC status, given by its name."""
+    return next((kind for kind in SwathError.__subclasses__() if kind.status == status), SwathError)
+
+
+@contextmanager
+def blame(stage: str) -> Iterator[None]:
+    """Turn whatever is raised inside into a `SwathError` that names `stage`.
+
+    The text of an unexpected exception can hold paths or secrets, so it goes to the log alone.
+    """
+    try:
+        yield
+    except SwathError as error:
+        error.stage = error.stage or stage
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise ExhaustedError("the disk is full", stage=stage) from error
+        logger.exception("unexpected failure in %s", stage)
+        message = f"unexpected {type(error).__name__}; the log of this stage has the cause"
+        raise SwathError(message, stage=stage) from error

@@ -1,0 +1,177 @@
+"""What a plugin is, and how plugins are found.
+
+Plugins are plain synchronous Python. Each job runs on a thread of its own, from start to finish,
+and one plugin object serves many jobs at once.
+"""
+
+import functools
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from pathlib import Path
+from typing import Any, Protocol
+
+from google.protobuf.message import Message
+
+from swath.access import Access
+from swath.config import Config, Limits, ModelConfig
+from swath.errors import AbortedError, NotFoundError, SetupError
+from swath.tensors import Tensors
+from swath.v1.infer_pb2 import Pooling
+from swath.v1.model_pb2 import ModelInfo
+from swath.v1.request_pb2 import Assumption, IOProcessorRequest
+
+PREPROCESSORS = "swath.preprocessors"
+ENGINES = "swath.engines"
+POSTPROCESSORS = "swath.postprocessors"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What both halves of a processor are given."""
+
+    model: ModelInfo
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The processor's options in the config."""
+    limits: Limits = field(default_factory=Limits)
+    scratch: Path
+    """An empty folder, which is removed when the job ends."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def check_cancelled(self) -> None:
+        """Call this between the steps of long work that yields or takes no prompt."""
+        if self.cancelled.is_set():
+            raise AbortedError("the job was cancelled")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreprocessJob(Job):
+    request: IOProcessorRequest
+    uploads: Sequence[Path] = ()
+    """The files that came with the request, by number."""
+    access: Access
+    """Ask it before opening any path or URL that the request names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PostprocessJob(Job):
+    details: Any
+    """The plan's `details`."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is known of a job before its first prompt."""
+
+    prompt_count: int
+    details: Message | None = None
+    """For the postprocessor: any protobuf message that both stages have imported, or a Struct."""
+    warnings: Sequence[str] = ()
+    assumptions: Sequence[Assumption] = ()
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One forward pass. A prompt without tensors skips the model."""
+
+    tensors: Tensors
+    pooling: Pooling = field(default_factory=lambda: Pooling(task="scores"))
+    context: Message | None = None
+    """Handed to the postprocessor with this prompt's output."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """The answer to one prompt. Its arrays are read-only."""
+
+    tensors: Tensors
+    context: Any = None
+
+
+@dataclass(frozen=True)
+class Folded:
+    """What a postprocessor made of a job's outputs."""
+
+    result: Message
+    """A message that `IOProcessorResponse.result` can hold."""
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """Files in the job's scratch folder, by the names that the client knows them by."""
+    warnings: Sequence[str] = ()
+
+
+class Preprocessor(Protocol):
+    """A class in `swath.preprocessors`. It is made once, from the config."""
+
+    def __init__(self, config: Config) -> None: ...
+
+    def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
+        """Validate the request, then yield one plan and as many prompts as it says."""
+
+
+class Postprocessor(Protocol):
+    """A class in `swath.postprocessors`. It is made once, from the config."""
+
+    def __init__(self, config: Config) -> None: ...
+
+    def fold(self, job: PostprocessJob, outputs: Iterator[Output]) -> Folded:
+        """Fold the outputs, which come in prompt order. The iterator raises if the job fails."""
+
+
+class Engine(Protocol):
+    """A class in `swath.engines`. It is made once for each model that it serves."""
+
+    info: ModelInfo
+    max_batch: int
+    """The most prompts that `run` is given at once."""
+    streams: int
+    """How many threads may be in `run` at once."""
+
+    def __init__(self, name: str, model: ModelConfig, config: Config) -> None: ...
+
+    def run(self, pooling: Pooling, batch: Sequence[Tensors]) -> Sequence[Tensors]:
+        """One output for each prompt."""
+
+    def close(self) -> None:
+        """Release whatever the engine holds or has started."""
+
+
+@functools.cache
+def _entry_points() -> EntryPoints:
+    return entry_points()
+
+
+def installed(group: str) -> dict[str, EntryPoint]:
+    """The plugins of a group by name, none of them imported."""
+    return {entry.name: entry for entry in _entry_points().select(group=group)}
+
+
+def load(group: str, name: str) -> Any:
+    """Import one plugin's class."""
+    entries = installed(group)
+    if name not in entries:
+        raise unknown_plugin(group, name)
+    try:
+        return entries[name].load()
+    except Exception as error:
+        raise _failed(group, name, error) from error
+
+
+def start_all(group: str, config: Config) -> dict[str, Any]:
+    """Make one of each plugin in a group, so that a broken one stops start-up."""
+    started = {}
+    for name in installed(group):
+        plugin = load(group, name)
+        try:
+            started[name] = plugin(config)
+        except Exception as error:
+            raise _failed(group, name, error) from error
+    return started
+
+
+def unknown_plugin(group: str, name: str) -> NotFoundError:
+    return NotFoundError(f"{group} has no {name!r}; it has {', '.join(sorted(installed(group)))}")
+
+
+def _failed(group: str, name: str, error: Exception) -> SetupError:
+    return SetupError(f"{name!r} in {group} failed to load: {type(error).__name__}: {error}")

@@ -1,0 +1,1 @@
+"""Code generated from `protos/swath/v1` by `make protos`."""
