@@ -49,7 +49,7 @@ def decode(tensor: Tensor, name: str = "") -> Array:
     needed = math.prod(shape) * dtype.itemsize
     if len(data) != needed:
         raise InvalidInputError(
-            f"tensor {name!r} holds {len(data)} bytes, but {dtype.name} {list(shape)} takes {needed}"
+            f"tensor {name!r} holds {len(data)} bytes, but {dtype} {list(shape)} takes {needed}"
         )
     try:
         return np.frombuffer(data, dtype).reshape(shape)
