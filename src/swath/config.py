@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import (
@@ -60,6 +60,8 @@ class ModelConfig(Section):
     processor: str = ""
     options: dict[str, JsonValue] = {}
     """The engine's own settings. It refuses those that it does not know."""
+    max_items: dict[str, NonNegativeInt] = {}
+    """Lowers the most items of a modality that a request may hold."""
 
 
 class ProcessorConfig(Section):
@@ -75,7 +77,28 @@ class StageConfig(Section):
     """Its replicas, each `host:port` or `dns:///name:port`. With none it runs in this process."""
 
 
+class ClientTls(Section):
+    """PEM files for calling a server over TLS."""
+
+    ca: Path | None = None
+    """Whom to trust; by default, the public authorities."""
+    cert: Path | None = None
+    key: Path | None = None
+    server_name: str = ""
+    """The name that the server's certificate must hold; by default, the host in its address."""
+
+
+class ServerTls(Section):
+    """PEM files for serving over TLS."""
+
+    cert: Path
+    key: Path
+    client_ca: Path | None = None
+    """With this, every caller must show a certificate that it signed."""
+
+
 class Stages(Section):
+    tls: ClientTls | None = None
     preprocess: StageConfig = StageConfig()
     infer: StageConfig = StageConfig()
     postprocess: StageConfig = StageConfig()
@@ -85,12 +108,22 @@ class ServerConfig(Section):
     host: str = "127.0.0.1"
     port: Port | None = None
     """By default the service's own, from `DEFAULT_PORTS`; 0 takes a free one."""
+    http_port: Port | None = None
+    """The gateway's port for `POST /pooling`; off by default, as are the next two."""
+    health_port: Port | None = None
+    """Plaintext `grpc.health.v1` alone: the service "" is readiness, "liveness" is liveness."""
+    metrics_port: Port | None = None
+    """Plaintext Prometheus metrics alone."""
+    tls: ServerTls | None = None
     insecure: bool = False
-    """Allows a host other than loopback without a token."""
+    """Allows a host other than loopback with neither a token nor mutual TLS."""
     token: SecretStr | None = None
     """A bearer token that every call must carry, and that is sent on to the other stages."""
     drain_seconds: PositiveFloat = 600
     """How long running jobs get to finish after SIGTERM."""
+    log_format: Literal["text", "json"] = "text"
+    otlp_endpoint: str = ""
+    """An OpenTelemetry collector's gRPC URL, to send traces to."""
 
 
 class Allow(Section):
@@ -114,6 +147,10 @@ class Limits(Section):
     job_px: PositiveInt = 4_000_000_000
     bands: PositiveInt = 512
     block_bytes: Size = ByteSize(4 * 2**30)
+    cache_bytes: Annotated[ByteSize, Field(ge=0)] = ByteSize(256 * 2**20)
+    """The processing cache of one preprocess replica; 0 turns it off."""
+    request_bytes: Size = ByteSize(2**30)
+    """All requests that one gateway holds in memory."""
     jobs: PositiveInt = 32
     """Jobs that one process runs at once."""
     restarts: NonNegativeInt = 2

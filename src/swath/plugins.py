@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from google.protobuf.message import Message
 
@@ -18,7 +18,7 @@ from swath.access import Access
 from swath.config import Config, Limits, ModelConfig
 from swath.errors import AbortedError, NotFoundError, SetupError
 from swath.tensors import Tensors
-from swath.v1.infer_pb2 import Pooling
+from swath.v1.infer_pb2 import InferRequest, InferResponse, Pooling
 from swath.v1.model_pb2 import ModelInfo
 from swath.v1.request_pb2 import Assumption, IOProcessorRequest
 
@@ -133,6 +133,25 @@ class Engine(Protocol):
         """One output for each prompt."""
 
     def close(self) -> None:
+        """Release whatever the engine holds or has started."""
+
+
+@runtime_checkable
+class RemoteEngine(Protocol):
+    """A class in `swath.engines` that fronts another server, which does its own batching."""
+
+    info: ModelInfo
+    streams: int
+    """How many prompts may be at that server at once."""
+
+    def __init__(self, name: str, model: ModelConfig, config: Config) -> None: ...
+
+    async def infer(self, request: InferRequest) -> InferResponse:
+        """Raise `UnavailableError` if another replica might do better. Pass cancellation on."""
+
+    async def is_ready(self) -> bool: ...
+
+    async def aclose(self) -> None:
         """Release whatever the engine holds or has started."""
 
 

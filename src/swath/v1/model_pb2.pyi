@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from swath.v1 import tensor_pb2 as _tensor_pb2
+from swath.v1 import text_pb2 as _text_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -25,6 +26,26 @@ class ModelInfo(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MaxItemsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     ENGINE_FIELD_NUMBER: _builtins.int
@@ -35,6 +56,9 @@ class ModelInfo(_message.Message):
     PARALLEL_PROMPTS_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
     RASTER_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    MAX_ITEMS_FIELD_NUMBER: _builtins.int
+    ENCODER_FINGERPRINT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that requests use."""
     fingerprint: _builtins.str
@@ -49,6 +73,8 @@ class ModelInfo(_message.Message):
     """How many prompts one replica can work on at once, over all its batches."""
     notice: _builtins.str
     """Limits that a user should see beside every result. Usually empty."""
+    encoder_fingerprint: _builtins.str
+    """Equal for models whose features can stand in for each other's. Empty if it takes no features."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The values of `Pooling.task` that it answers."""
@@ -60,6 +86,16 @@ class ModelInfo(_message.Message):
     @_builtins.property
     def raster(self) -> Global___RasterModel:
         """Set for models that take imagery."""
+
+    @_builtins.property
+    def text(self) -> _text_pb2.TextModel:
+        """Set for models that take text."""
+
+    @_builtins.property
+    def max_items(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The most items of each modality ("text", "image", "raster") that a request may hold. A
+        modality that is absent is not supported.
+        """
 
     def __init__(
         self,
@@ -74,10 +110,13 @@ class ModelInfo(_message.Message):
         parallel_prompts: _builtins.int = ...,
         notice: _builtins.str = ...,
         raster: Global___RasterModel | None = ...,
+        text: _text_pb2.TextModel | None = ...,
+        max_items: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        encoder_fingerprint: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["raster", b"raster"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["raster", b"raster", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_processor", b"default_processor", "engine", b"engine", "fingerprint", b"fingerprint", "inputs", b"inputs", "name", b"name", "notice", b"notice", "parallel_prompts", b"parallel_prompts", "precision", b"precision", "raster", b"raster", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_processor", b"default_processor", "encoder_fingerprint", b"encoder_fingerprint", "engine", b"engine", "fingerprint", b"fingerprint", "inputs", b"inputs", "max_items", b"max_items", "name", b"name", "notice", b"notice", "parallel_prompts", b"parallel_prompts", "precision", b"precision", "raster", b"raster", "tasks", b"tasks", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -132,9 +171,14 @@ class RasterModel(_message.Message):
       location_coords  float32 [1, 2]: latitude, longitude
       temporal_coords  float32 [date, 2]: year, day of the year
 
+      features         float32 [level, channel, y, x], as the task "features" gives it, in place
+                       of all of the above; `Pooling.parameters` then has "encoder_fingerprint"
+
     Its tasks each give one tensor, named as the task is:
       classes          uint8 [y, x], or uint16 past 255 classes
       scores           float32 [class, y, x]: logits, or a regression model's values
+      features         float32 [level, channel, y, x]: the encoder's maps that the neck selects
+      embedding        float32 [channel, y, x]: the deepest of those maps, a vector for each patch
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -150,6 +194,7 @@ class RasterModel(_message.Message):
     NEEDS_DATE_FIELD_NUMBER: _builtins.int
     FIRST_DAY_OF_YEAR_FIELD_NUMBER: _builtins.int
     UNITS_FIELD_NUMBER: _builtins.int
+    PATCH_SIZE_PX_FIELD_NUMBER: _builtins.int
     tile_size_px: _builtins.int
     """The side of the square that one forward pass sees."""
     date_count: _builtins.int
@@ -166,6 +211,8 @@ class RasterModel(_message.Message):
     """The number that its training gave 1 January: 0 or 1."""
     units: _builtins.str
     """The units that it was trained in: "reflectance" or "reflectance-x10000"."""
+    patch_size_px: _builtins.int
+    """The side of the square that one of the encoder's vectors stands for; 0 without an encoder."""
     @_builtins.property
     def bands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """TerraTorch band names, such as "NIR_NARROW", in the order that the model takes them."""
@@ -192,10 +239,11 @@ class RasterModel(_message.Message):
         needs_date: _builtins.bool = ...,
         first_day_of_year: _builtins.int = ...,
         units: _builtins.str = ...,
+        patch_size_px: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "classes", b"classes", "date_count", b"date_count", "first_day_of_year", b"first_day_of_year", "needs_date", b"needs_date", "needs_location", b"needs_location", "pixel_size_m", b"pixel_size_m", "product_level", b"product_level", "tile_size_px", b"tile_size_px", "units", b"units", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "classes", b"classes", "date_count", b"date_count", "first_day_of_year", b"first_day_of_year", "needs_date", b"needs_date", "needs_location", b"needs_location", "patch_size_px", b"patch_size_px", "pixel_size_m", b"pixel_size_m", "product_level", b"product_level", "tile_size_px", b"tile_size_px", "units", b"units", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,10 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
+from swath.v1 import archive_pb2 as _archive_pb2
 from swath.v1 import raster_pb2 as _raster_pb2
+from swath.v1 import tensor_pb2 as _tensor_pb2
+from swath.v1 import text_pb2 as _text_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -51,8 +54,13 @@ class IOProcessorRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     DESTINATIONS_FIELD_NUMBER: _builtins.int
+    CACHE_SALT_FIELD_NUMBER: _builtins.int
     RASTER_FIELD_NUMBER: _builtins.int
     CUSTOM_FIELD_NUMBER: _builtins.int
+    ARCHIVE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
+    TENSORS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model; may be empty where one is served, or the config names a default."""
     processor: _builtins.str
@@ -61,6 +69,8 @@ class IOProcessorRequest(_message.Message):
     """A label for logs and the response. It need not be unique."""
     priority: _builtins.int
     """Lower goes first."""
+    cache_salt: _builtins.str
+    """Keeps this request's entries in the processing cache apart from those with another salt."""
     @_builtins.property
     def destinations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Where the server should write result files, by their names: a path or an s3:// URL on its
@@ -75,6 +85,22 @@ class IOProcessorRequest(_message.Message):
     def custom(self) -> _struct_pb2.Struct:
         """Anything that a third-party processor takes."""
 
+    @_builtins.property
+    def archive(self) -> _archive_pb2.ArchiveInput:
+        """A scene that is tiled or encoded already."""
+
+    @_builtins.property
+    def text(self) -> _text_pb2.TextInput:
+        """Texts to embed."""
+
+    @_builtins.property
+    def choices(self) -> _text_pb2.ChoicesInput:
+        """Text, images and candidate answers."""
+
+    @_builtins.property
+    def tensors(self) -> Global___TensorInput:
+        """The model's own inputs."""
+
     def __init__(
         self,
         *,
@@ -83,18 +109,146 @@ class IOProcessorRequest(_message.Message):
         request_id: _builtins.str = ...,
         priority: _builtins.int = ...,
         destinations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        cache_salt: _builtins.str = ...,
         raster: _raster_pb2.RasterInput | None = ...,
         custom: _struct_pb2.Struct | None = ...,
+        archive: _archive_pb2.ArchiveInput | None = ...,
+        text: _text_pb2.TextInput | None = ...,
+        choices: _text_pb2.ChoicesInput | None = ...,
+        tensors: Global___TensorInput | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["custom", b"custom", "payload", b"payload", "raster", b"raster"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "choices", b"choices", "custom", b"custom", "payload", b"payload", "raster", b"raster", "tensors", b"tensors", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["custom", b"custom", "destinations", b"destinations", "model", b"model", "payload", b"payload", "priority", b"priority", "processor", b"processor", "raster", b"raster", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "cache_salt", b"cache_salt", "choices", b"choices", "custom", b"custom", "destinations", b"destinations", "model", b"model", "payload", b"payload", "priority", b"priority", "processor", b"processor", "raster", b"raster", "request_id", b"request_id", "tensors", b"tensors", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["raster", "custom"]  # noqa: Y015
+    _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["raster", "custom", "archive", "text", "choices", "tensors"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
 Global___IOProcessorRequest: _TypeAlias = IOProcessorRequest  # noqa: Y015
+
+@_typing.final
+class TensorInput(_message.Message):
+    """Forward passes on tensors that are normalised already."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """One of the model's tasks; "scores" if empty."""
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorItem]:
+        """One for each forward pass."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[Global___TensorItem] | None = ...,
+        task: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TensorInput: _TypeAlias = TensorInput  # noqa: Y015
+
+@_typing.final
+class TensorItem(_message.Message):
+    """The inputs or outputs of one forward pass, without a batch axis."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TensorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _tensor_pb2.Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _tensor_pb2.Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class FilesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TENSORS_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tensors(self) -> _containers.MessageMap[_builtins.str, _tensor_pb2.Tensor]:
+        """Tensors by name."""
+
+    @_builtins.property
+    def files(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
+        """More inputs by name, each a .npy file or a `torch.save` file of one tensor."""
+
+    def __init__(
+        self,
+        *,
+        tensors: _abc.Mapping[_builtins.str, _tensor_pb2.Tensor] | None = ...,
+        files: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "tensors", b"tensors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TensorItem: _TypeAlias = TensorItem  # noqa: Y015
+
+@_typing.final
+class TensorResult(_message.Message):
+    """The outputs of a `TensorInput`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorItem]:
+        """One for each item, in order."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[Global___TensorItem] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TensorResult: _TypeAlias = TensorResult  # noqa: Y015
 
 @_typing.final
 class IOProcessorResponse(_message.Message):
@@ -133,6 +287,10 @@ class IOProcessorResponse(_message.Message):
     INFERRED_PROMPTS_FIELD_NUMBER: _builtins.int
     RASTER_FIELD_NUMBER: _builtins.int
     CUSTOM_FIELD_NUMBER: _builtins.int
+    ARCHIVE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
+    TENSORS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """The request's label, or one made for it."""
     model: _builtins.str
@@ -165,6 +323,22 @@ class IOProcessorResponse(_message.Message):
     def custom(self) -> _struct_pb2.Struct:
         """Anything that a third-party processor gives."""
 
+    @_builtins.property
+    def archive(self) -> _archive_pb2.ArchiveResult:
+        """The summary of a stored scene, or of a raster of vectors."""
+
+    @_builtins.property
+    def text(self) -> _text_pb2.TextResult:
+        """Dense or sparse vectors."""
+
+    @_builtins.property
+    def choices(self) -> _text_pb2.ChoicesResult:
+        """A probability for each answer."""
+
+    @_builtins.property
+    def tensors(self) -> Global___TensorResult:
+        """The model's own outputs."""
+
     def __init__(
         self,
         *,
@@ -178,12 +352,16 @@ class IOProcessorResponse(_message.Message):
         inferred_prompts: _builtins.int = ...,
         raster: _raster_pb2.RasterResult | None = ...,
         custom: _struct_pb2.Struct | None = ...,
+        archive: _archive_pb2.ArchiveResult | None = ...,
+        text: _text_pb2.TextResult | None = ...,
+        choices: _text_pb2.ChoicesResult | None = ...,
+        tensors: Global___TensorResult | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["custom", b"custom", "raster", b"raster", "result", b"result", "timings", b"timings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "choices", b"choices", "custom", b"custom", "raster", b"raster", "result", b"result", "tensors", b"tensors", "text", b"text", "timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumptions", b"assumptions", "custom", b"custom", "files", b"files", "inferred_prompts", b"inferred_prompts", "model", b"model", "processor", b"processor", "raster", b"raster", "request_id", b"request_id", "result", b"result", "timings", b"timings", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archive", b"archive", "assumptions", b"assumptions", "choices", b"choices", "custom", b"custom", "files", b"files", "inferred_prompts", b"inferred_prompts", "model", b"model", "processor", b"processor", "raster", b"raster", "request_id", b"request_id", "result", b"result", "tensors", b"tensors", "text", b"text", "timings", b"timings", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["raster", "custom"]  # noqa: Y015
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["raster", "custom", "archive", "text", "choices", "tensors"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
