@@ -1,0 +1,20 @@
+"""Prompts that warm an engine up before it reports ready."""
+
+import numpy as np
+
+from swath.tensors import Tensors
+from swath.v1.infer_pb2 import Pooling
+from swath.v1.model_pb2 import ModelInfo
+from swath_infer.raster_prompts import pixel_shape
+
+
+def dummy_prompts(info: ModelInfo) -> list[tuple[Pooling, Tensors]]:
+    """One prompt that goes through all of a raster model; none for other models."""
+    if not info.HasField("raster"):
+        return []
+    prompt = {"pixel_values": np.full(pixel_shape(info.raster), 0.1, np.float32)}
+    if info.raster.needs_location:
+        prompt["location_coords"] = np.zeros((1, 2), np.float32)
+    if info.raster.needs_date:
+        prompt["temporal_coords"] = np.tile(np.float32([2020, 1]), (info.raster.date_count, 1))
+    return [(Pooling(task="scores"), prompt)]

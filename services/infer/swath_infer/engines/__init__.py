@@ -1,0 +1,1 @@
+"""The engines that run raster models in this process."""
