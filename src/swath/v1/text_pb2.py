@@ -22,23 +22,45 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from swath.v1 import raster_pb2 as swath_dot_v1_dot_raster__pb2
+from swath.v1 import tensor_pb2 as swath_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13swath/v1/text.proto\x12\x08swath.v1\"\x0b\n\tTextModel\"\x0b\n\tTextInput\"\x0c\n\nTextResult\"\x0e\n\x0c\x43hoicesInput\"\x0f\n\rChoicesResultb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13swath/v1/text.proto\x12\x08swath.v1\x1a\x15swath/v1/raster.proto\x1a\x15swath/v1/tensor.proto\"\xd6\x01\n\tTextModel\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x18\n\x10tokenizer_digest\x18\x03 \x01(\t\x12\x12\n\nmax_tokens\x18\x04 \x01(\r\x12\x12\n\ndimensions\x18\x05 \x01(\r\x12\x11\n\tnormalize\x18\x06 \x01(\x08\x12\x12\n\nlower_case\x18\x07 \x01(\x08\x12#\n\x16\x64\x65\x63oder_start_token_id\x18\x08 \x01(\rH\x00\x88\x01\x01\x42\x19\n\x17_decoder_start_token_id\"\xbf\x01\n\tTextInput\x12\r\n\x05texts\x18\x01 \x03(\t\x12#\n\x16truncate_prompt_tokens\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x16\n\tnormalize\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x17\n\ndimensions\x18\x04 \x01(\rH\x02\x88\x01\x01\x12\x15\n\rreturn_tokens\x18\x05 \x01(\x08\x42\x19\n\x17_truncate_prompt_tokensB\x0c\n\n_normalizeB\r\n\x0b_dimensions\"9\n\nTextResult\x12+\n\nembeddings\x18\x01 \x03(\x0b\x32\x17.swath.v1.TextEmbedding\"Z\n\rTextEmbedding\x12\r\n\x05\x64\x65nse\x18\x01 \x03(\x02\x12%\n\x06sparse\x18\x02 \x03(\x0b\x32\x15.swath.v1.TokenWeight\x12\x13\n\x0btoken_count\x18\x03 \x01(\r\">\n\x0bTokenWeight\x12\x10\n\x08token_id\x18\x01 \x01(\r\x12\x0e\n\x06weight\x18\x02 \x01(\x02\x12\r\n\x05token\x18\x03 \x01(\t\"\xd6\x01\n\x08TextPlan\x12\x13\n\x0bpart_counts\x18\x01 \x03(\r\x12\x14\n\x0cpart_lengths\x18\x02 \x03(\r\x12\x11\n\tnormalize\x18\x03 \x01(\x08\x12\x12\n\ndimensions\x18\x04 \x01(\r\x12\x19\n\x11\x64ropped_token_ids\x18\x05 \x03(\r\x12.\n\x06tokens\x18\x06 \x03(\x0b\x32\x1e.swath.v1.TextPlan.TokensEntry\x1a-\n\x0bTokensEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9b\x01\n\x05Image\x12\x1f\n\x03raw\x18\x01 \x01(\x0b\x32\x10.swath.v1.SourceH\x00\x12\x30\n\x10processor_output\x18\x02 \x01(\x0b\x32\x14.swath.v1.ImageTilesH\x00\x12\x35\n\x15precomputed_embedding\x18\x03 \x01(\x0b\x32\x14.swath.v1.ImageTilesH\x00\x42\x08\n\x06\x66ormat\"j\n\nImageTiles\x12 \n\x06tensor\x18\x01 \x01(\x0b\x32\x10.swath.v1.Tensor\x12\x0c\n\x04rows\x18\x02 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x03 \x01(\r\x12\x1b\n\x13\x65ncoder_fingerprint\x18\x04 \x01(\t\"\xc8\x02\n\x0c\x43hoicesInput\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07\x63hoices\x18\x02 \x03(\t\x12\x1f\n\x06images\x18\x03 \x03(\x0b\x32\x0f.swath.v1.Image\x12\x18\n\x10no_chat_template\x18\x04 \x01(\x08\x12\x15\n\ranswer_prefix\x18\x05 \x01(\t\x12#\n\x16truncate_prompt_tokens\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x18\n\x10length_normalize\x18\x07 \x01(\x08\x12\x1a\n\rimage_size_px\x18\x08 \x01(\rH\x01\x88\x01\x01\x12\x18\n\x10return_token_ids\x18\t \x01(\x08\x12%\n\x06\x65xport\x18\n \x01(\x0e\x32\x15.swath.v1.ImageFormatB\x19\n\x17_truncate_prompt_tokensB\x10\n\x0e_image_size_px\"{\n\rChoicesResult\x12!\n\x07\x63hoices\x18\x01 \x03(\x0b\x32\x10.swath.v1.Choice\x12\x13\n\x0btoken_count\x18\x02 \x01(\r\x12\x11\n\ttoken_ids\x18\x03 \x03(\r\x12\x1f\n\x06images\x18\x04 \x03(\x0b\x32\x0f.swath.v1.Image\"W\n\x06\x43hoice\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\x12\x17\n\x0flog_probability\x18\x03 \x01(\x01\x12\x11\n\ttoken_ids\x18\x04 \x03(\r\"w\n\x0b\x43hoicesPlan\x12\'\n\x06result\x18\x01 \x01(\x0b\x32\x17.swath.v1.ChoicesResult\x12\x18\n\x10length_normalize\x18\x02 \x01(\x08\x12%\n\x06\x65xport\x18\x03 \x01(\x0e\x32\x15.swath.v1.ImageFormat*v\n\x0bImageFormat\x12\x1c\n\x18IMAGE_FORMAT_UNSPECIFIED\x10\x00\x12!\n\x1dIMAGE_FORMAT_PROCESSOR_OUTPUT\x10\x01\x12&\n\"IMAGE_FORMAT_PRECOMPUTED_EMBEDDING\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'swath.v1.text_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TEXTMODEL']._serialized_start=33
-  _globals['_TEXTMODEL']._serialized_end=44
-  _globals['_TEXTINPUT']._serialized_start=46
-  _globals['_TEXTINPUT']._serialized_end=57
-  _globals['_TEXTRESULT']._serialized_start=59
-  _globals['_TEXTRESULT']._serialized_end=71
-  _globals['_CHOICESINPUT']._serialized_start=73
-  _globals['_CHOICESINPUT']._serialized_end=87
-  _globals['_CHOICESRESULT']._serialized_start=89
-  _globals['_CHOICESRESULT']._serialized_end=104
+  _globals['_TEXTPLAN_TOKENSENTRY']._loaded_options = None
+  _globals['_TEXTPLAN_TOKENSENTRY']._serialized_options = b'8\001'
+  _globals['_IMAGEFORMAT']._serialized_start=1854
+  _globals['_IMAGEFORMAT']._serialized_end=1972
+  _globals['_TEXTMODEL']._serialized_start=80
+  _globals['_TEXTMODEL']._serialized_end=294
+  _globals['_TEXTINPUT']._serialized_start=297
+  _globals['_TEXTINPUT']._serialized_end=488
+  _globals['_TEXTRESULT']._serialized_start=490
+  _globals['_TEXTRESULT']._serialized_end=547
+  _globals['_TEXTEMBEDDING']._serialized_start=549
+  _globals['_TEXTEMBEDDING']._serialized_end=639
+  _globals['_TOKENWEIGHT']._serialized_start=641
+  _globals['_TOKENWEIGHT']._serialized_end=703
+  _globals['_TEXTPLAN']._serialized_start=706
+  _globals['_TEXTPLAN']._serialized_end=920
+  _globals['_TEXTPLAN_TOKENSENTRY']._serialized_start=875
+  _globals['_TEXTPLAN_TOKENSENTRY']._serialized_end=920
+  _globals['_IMAGE']._serialized_start=923
+  _globals['_IMAGE']._serialized_end=1078
+  _globals['_IMAGETILES']._serialized_start=1080
+  _globals['_IMAGETILES']._serialized_end=1186
+  _globals['_CHOICESINPUT']._serialized_start=1189
+  _globals['_CHOICESINPUT']._serialized_end=1517
+  _globals['_CHOICESRESULT']._serialized_start=1519
+  _globals['_CHOICESRESULT']._serialized_end=1642
+  _globals['_CHOICE']._serialized_start=1644
+  _globals['_CHOICE']._serialized_end=1731
+  _globals['_CHOICESPLAN']._serialized_start=1733
+  _globals['_CHOICESPLAN']._serialized_end=1852
 # @@protoc_insertion_point(module_scope)

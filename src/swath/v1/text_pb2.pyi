@@ -3,8 +3,13 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from swath.v1 import raster_pb2 as _raster_pb2
+from swath.v1 import tensor_pb2 as _tensor_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -16,20 +21,100 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ImageFormat:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ImageFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ImageFormat.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    IMAGE_FORMAT_UNSPECIFIED: _ImageFormat.ValueType  # 0
+    """No export."""
+    IMAGE_FORMAT_PROCESSOR_OUTPUT: _ImageFormat.ValueType  # 1
+    """`Image.processor_output`."""
+    IMAGE_FORMAT_PRECOMPUTED_EMBEDDING: _ImageFormat.ValueType  # 2
+    """`Image.precomputed_embedding`."""
+
+class ImageFormat(_ImageFormat, metaclass=_ImageFormatEnumTypeWrapper):
+    """The forms that an image can be exported in."""
+
+IMAGE_FORMAT_UNSPECIFIED: ImageFormat.ValueType  # 0
+"""No export."""
+IMAGE_FORMAT_PROCESSOR_OUTPUT: ImageFormat.ValueType  # 1
+"""`Image.processor_output`."""
+IMAGE_FORMAT_PRECOMPUTED_EMBEDDING: ImageFormat.ValueType  # 2
+"""`Image.precomputed_embedding`."""
+Global___ImageFormat: _TypeAlias = ImageFormat  # noqa: Y015
+
 @_typing.final
 class TextModel(_message.Message):
-    """What a model needs from text."""
+    """What a model needs from text, and what it makes of it.
+
+    An embedding model's prompts hold:
+      input_ids          int32 [token]: one or more sequences end to end, with their special tokens
+      lengths            int32 [sequence]; may be left out for one sequence
+    and its tasks each give one tensor, named as the task is:
+      embedding          float32 [sequence, channel]: pooled, not yet scaled to unit length
+      token_weights      float32 [token]; for a model with a sparse head
+
+    A language model's prompts hold:
+      input_ids          int32 [token]: the prompt, or the encoder's prompt
+      decoder_input_ids  int32 [token]: the decoder's prompt, for an encoder-decoder model
+      choice_ids         int32 [token]: the candidate answers, end to end
+      choice_lengths     int32 [choice]
+      pixel_values       [tile, 3, y, x]: uint8 as decoded, or floats that are normalised already
+      features           float32 [tile, token, channel] in place of `pixel_values`;
+                         `Pooling.parameters` then has "encoder_fingerprint"
+      embed_positions    int32 [tile * token]: where in `input_ids` the features go
+    and its tasks are:
+      log_probabilities  float32 [choice]: the sum over each answer's tokens
+      features           as above, from `pixel_values` alone
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    SOURCE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    TOKENIZER_DIGEST_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    DIMENSIONS_FIELD_NUMBER: _builtins.int
+    NORMALIZE_FIELD_NUMBER: _builtins.int
+    LOWER_CASE_FIELD_NUMBER: _builtins.int
+    DECODER_START_TOKEN_ID_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    """Where its tokenizer files are: a folder, or a Hugging Face id."""
+    revision: _builtins.str
+    """The commit of a Hugging Face id; empty for a folder."""
+    tokenizer_digest: _builtins.str
+    """A digest of those files, by which another machine knows that it has the same ones."""
+    max_tokens: _builtins.int
+    """The longest sequence that it takes, special tokens included."""
+    dimensions: _builtins.int
+    """The length of its dense vectors; 0 if it makes none."""
+    normalize: _builtins.bool
+    """Whether its dense vectors are meant to have unit length."""
+    lower_case: _builtins.bool
+    """Whether text is put in lower case before it is tokenized."""
+    decoder_start_token_id: _builtins.int
+    """The token that starts the decoder's prompt. Set for encoder-decoder models alone."""
     def __init__(
         self,
+        *,
+        source: _builtins.str = ...,
+        revision: _builtins.str = ...,
+        tokenizer_digest: _builtins.str = ...,
+        max_tokens: _builtins.int = ...,
+        dimensions: _builtins.int = ...,
+        normalize: _builtins.bool = ...,
+        lower_case: _builtins.bool = ...,
+        decoder_start_token_id: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_decoder_start_token_id", b"_decoder_start_token_id", "decoder_start_token_id", b"decoder_start_token_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_decoder_start_token_id", b"_decoder_start_token_id", "decoder_start_token_id", b"decoder_start_token_id", "dimensions", b"dimensions", "lower_case", b"lower_case", "max_tokens", b"max_tokens", "normalize", b"normalize", "revision", b"revision", "source", b"source", "tokenizer_digest", b"tokenizer_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__decoder_start_token_id: _TypeAlias = _typing.Literal["decoder_start_token_id"]  # noqa: Y015
+    _WhichOneofArgType__decoder_start_token_id: _TypeAlias = _typing.Literal["_decoder_start_token_id", b"_decoder_start_token_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__decoder_start_token_id) -> _WhichOneofReturnType__decoder_start_token_id | None: ...
 
 Global___TextModel: _TypeAlias = TextModel  # noqa: Y015
 
@@ -39,64 +124,464 @@ class TextInput(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    TEXTS_FIELD_NUMBER: _builtins.int
+    TRUNCATE_PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
+    NORMALIZE_FIELD_NUMBER: _builtins.int
+    DIMENSIONS_FIELD_NUMBER: _builtins.int
+    RETURN_TOKENS_FIELD_NUMBER: _builtins.int
+    truncate_prompt_tokens: _builtins.int
+    """Keep only the first so many tokens of each text, special tokens included; -1 keeps as many as
+    the model takes. If not set, a longer text is split into parts, whose vectors are pooled.
+    """
+    normalize: _builtins.bool
+    """Dense: scale to unit length. If not set, as the model says."""
+    dimensions: _builtins.int
+    """Dense: keep only the first so many dimensions, for a model that was trained for that."""
+    return_tokens: _builtins.bool
+    """Sparse: give each token's text as well as its id."""
+    @_builtins.property
+    def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One vector is made of each."""
+
     def __init__(
         self,
+        *,
+        texts: _abc.Iterable[_builtins.str] | None = ...,
+        truncate_prompt_tokens: _builtins.int | None = ...,
+        normalize: _builtins.bool | None = ...,
+        dimensions: _builtins.int | None = ...,
+        return_tokens: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dimensions", b"_dimensions", "_normalize", b"_normalize", "_truncate_prompt_tokens", b"_truncate_prompt_tokens", "dimensions", b"dimensions", "normalize", b"normalize", "truncate_prompt_tokens", b"truncate_prompt_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dimensions", b"_dimensions", "_normalize", b"_normalize", "_truncate_prompt_tokens", b"_truncate_prompt_tokens", "dimensions", b"dimensions", "normalize", b"normalize", "return_tokens", b"return_tokens", "texts", b"texts", "truncate_prompt_tokens", b"truncate_prompt_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__dimensions: _TypeAlias = _typing.Literal["dimensions"]  # noqa: Y015
+    _WhichOneofArgType__dimensions: _TypeAlias = _typing.Literal["_dimensions", b"_dimensions"]  # noqa: Y015
+    _WhichOneofReturnType__normalize: _TypeAlias = _typing.Literal["normalize"]  # noqa: Y015
+    _WhichOneofArgType__normalize: _TypeAlias = _typing.Literal["_normalize", b"_normalize"]  # noqa: Y015
+    _WhichOneofReturnType__truncate_prompt_tokens: _TypeAlias = _typing.Literal["truncate_prompt_tokens"]  # noqa: Y015
+    _WhichOneofArgType__truncate_prompt_tokens: _TypeAlias = _typing.Literal["_truncate_prompt_tokens", b"_truncate_prompt_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dimensions) -> _WhichOneofReturnType__dimensions | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__normalize) -> _WhichOneofReturnType__normalize | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__truncate_prompt_tokens) -> _WhichOneofReturnType__truncate_prompt_tokens | None: ...
 
 Global___TextInput: _TypeAlias = TextInput  # noqa: Y015
 
 @_typing.final
 class TextResult(_message.Message):
-    """Their vectors."""
+    """The vectors of a `TextInput`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    EMBEDDINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def embeddings(self) -> _containers.RepeatedCompositeFieldContainer[Global___TextEmbedding]:
+        """One for each text, in order."""
+
     def __init__(
         self,
+        *,
+        embeddings: _abc.Iterable[Global___TextEmbedding] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["embeddings", b"embeddings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TextResult: _TypeAlias = TextResult  # noqa: Y015
 
 @_typing.final
-class ChoicesInput(_message.Message):
-    """A question."""
+class TextEmbedding(_message.Message):
+    """The vector of one text."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    DENSE_FIELD_NUMBER: _builtins.int
+    SPARSE_FIELD_NUMBER: _builtins.int
+    TOKEN_COUNT_FIELD_NUMBER: _builtins.int
+    token_count: _builtins.int
+    """How many tokens went through the model."""
+    @_builtins.property
+    def dense(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """From `text-embedding`."""
+
+    @_builtins.property
+    def sparse(self) -> _containers.RepeatedCompositeFieldContainer[Global___TokenWeight]:
+        """From `sparse-embedding`: the tokens whose weight is above 0, by rising id."""
+
     def __init__(
         self,
+        *,
+        dense: _abc.Iterable[_builtins.float] | None = ...,
+        sparse: _abc.Iterable[Global___TokenWeight] | None = ...,
+        token_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dense", b"dense", "sparse", b"sparse", "token_count", b"token_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TextEmbedding: _TypeAlias = TextEmbedding  # noqa: Y015
+
+@_typing.final
+class TokenWeight(_message.Message):
+    """One term of a sparse vector."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    token_id: _builtins.int
+    """The token's id in the vocabulary."""
+    weight: _builtins.float
+    """Its largest weight in the text."""
+    token: _builtins.str
+    """Its entry in the vocabulary, if the request asked for it."""
+    def __init__(
+        self,
+        *,
+        token_id: _builtins.int = ...,
+        weight: _builtins.float = ...,
+        token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token", "token_id", b"token_id", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TokenWeight: _TypeAlias = TokenWeight  # noqa: Y015
+
+@_typing.final
+class TextPlan(_message.Message):
+    """The plan of a `TextInput`. Its prompts hold the parts of the texts, in order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TokensEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PART_COUNTS_FIELD_NUMBER: _builtins.int
+    PART_LENGTHS_FIELD_NUMBER: _builtins.int
+    NORMALIZE_FIELD_NUMBER: _builtins.int
+    DIMENSIONS_FIELD_NUMBER: _builtins.int
+    DROPPED_TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    normalize: _builtins.bool
+    """Dense: scale to unit length."""
+    dimensions: _builtins.int
+    """Dense: how many dimensions to keep."""
+    @_builtins.property
+    def part_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How many parts each text has."""
+
+    @_builtins.property
+    def part_lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How many tokens each part has, special tokens included."""
+
+    @_builtins.property
+    def dropped_token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Sparse: the tokens that get no weight."""
+
+    @_builtins.property
+    def tokens(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """Sparse: the text of each token that occurs, if the request asked for it."""
+
+    def __init__(
+        self,
+        *,
+        part_counts: _abc.Iterable[_builtins.int] | None = ...,
+        part_lengths: _abc.Iterable[_builtins.int] | None = ...,
+        normalize: _builtins.bool = ...,
+        dimensions: _builtins.int = ...,
+        dropped_token_ids: _abc.Iterable[_builtins.int] | None = ...,
+        tokens: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dimensions", b"dimensions", "dropped_token_ids", b"dropped_token_ids", "normalize", b"normalize", "part_counts", b"part_counts", "part_lengths", b"part_lengths", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TextPlan: _TypeAlias = TextPlan  # noqa: Y015
+
+@_typing.final
+class Image(_message.Message):
+    """One image. All the images of a request have the same format."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RAW_FIELD_NUMBER: _builtins.int
+    PROCESSOR_OUTPUT_FIELD_NUMBER: _builtins.int
+    PRECOMPUTED_EMBEDDING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def raw(self) -> _raster_pb2.Source:
+        """A PNG, JPEG, WebP, GIF, BMP or TIFF file with 8 bits a sample."""
+
+    @_builtins.property
+    def processor_output(self) -> Global___ImageTiles:
+        """Tiles of pixels, [tile, 3, y, x]: uint8, or floats that are normalised already."""
+
+    @_builtins.property
+    def precomputed_embedding(self) -> Global___ImageTiles:
+        """The vision encoder's features, float32 [tile, token, channel]."""
+
+    def __init__(
+        self,
+        *,
+        raw: _raster_pb2.Source | None = ...,
+        processor_output: Global___ImageTiles | None = ...,
+        precomputed_embedding: Global___ImageTiles | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "precomputed_embedding", b"precomputed_embedding", "processor_output", b"processor_output", "raw", b"raw"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "precomputed_embedding", b"precomputed_embedding", "processor_output", b"processor_output", "raw", b"raw"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_format: _TypeAlias = _typing.Literal["raw", "processor_output", "precomputed_embedding"]  # noqa: Y015
+    _WhichOneofArgType_format: _TypeAlias = _typing.Literal["format", b"format"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_format) -> _WhichOneofReturnType_format | None: ...
+
+Global___Image: _TypeAlias = Image  # noqa: Y015
+
+@_typing.final
+class ImageTiles(_message.Message):
+    """An image as a grid of tiles, row by row, and then one tile that shows all of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TENSOR_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    ENCODER_FINGERPRINT_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    """Rows in the grid; 0 if there is only the last tile."""
+    columns: _builtins.int
+    """Columns in the grid; 0 if there is only the last tile."""
+    encoder_fingerprint: _builtins.str
+    """For features: the `ModelInfo.encoder_fingerprint` of the model that made them."""
+    @_builtins.property
+    def tensor(self) -> _tensor_pb2.Tensor:
+        """The tiles."""
+
+    def __init__(
+        self,
+        *,
+        tensor: _tensor_pb2.Tensor | None = ...,
+        rows: _builtins.int = ...,
+        columns: _builtins.int = ...,
+        encoder_fingerprint: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tensor", b"tensor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "encoder_fingerprint", b"encoder_fingerprint", "rows", b"rows", "tensor", b"tensor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImageTiles: _TypeAlias = ImageTiles  # noqa: Y015
+
+@_typing.final
+class ChoicesInput(_message.Message):
+    """A question, and the answers to choose from."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    NO_CHAT_TEMPLATE_FIELD_NUMBER: _builtins.int
+    ANSWER_PREFIX_FIELD_NUMBER: _builtins.int
+    TRUNCATE_PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
+    LENGTH_NORMALIZE_FIELD_NUMBER: _builtins.int
+    IMAGE_SIZE_PX_FIELD_NUMBER: _builtins.int
+    RETURN_TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    EXPORT_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """The question. Each "<image>" in it stands for the next image; with none, the images go first."""
+    no_chat_template: _builtins.bool
+    """Give `text` to the model as it is, without the model's chat template."""
+    answer_prefix: _builtins.str
+    """What every answer starts with. For an encoder-decoder model, this is the decoder's prompt."""
+    truncate_prompt_tokens: _builtins.int
+    """Cut the end off `text` until the prompt has at most so many tokens; -1 for as many as the model
+    takes. If not set, a prompt that is too long is an error.
+    """
+    length_normalize: _builtins.bool
+    """Rank by the mean log-probability of an answer's tokens, not by their sum."""
+    image_size_px: _builtins.int
+    """Raw images are resized to this on their longer side, then tiled. At most, and by default, the
+    model's own size. Time grows with its square.
+    """
+    return_token_ids: _builtins.bool
+    """Give the prompt's token ids with the result."""
+    export: Global___ImageFormat.ValueType
+    """Score nothing, and give the images back in this format."""
+    @_builtins.property
+    def choices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The candidate answers."""
+
+    @_builtins.property
+    def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
+        """What the question is about."""
+
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        choices: _abc.Iterable[_builtins.str] | None = ...,
+        images: _abc.Iterable[Global___Image] | None = ...,
+        no_chat_template: _builtins.bool = ...,
+        answer_prefix: _builtins.str = ...,
+        truncate_prompt_tokens: _builtins.int | None = ...,
+        length_normalize: _builtins.bool = ...,
+        image_size_px: _builtins.int | None = ...,
+        return_token_ids: _builtins.bool = ...,
+        export: Global___ImageFormat.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_image_size_px", b"_image_size_px", "_truncate_prompt_tokens", b"_truncate_prompt_tokens", "image_size_px", b"image_size_px", "truncate_prompt_tokens", b"truncate_prompt_tokens"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_image_size_px", b"_image_size_px", "_truncate_prompt_tokens", b"_truncate_prompt_tokens", "answer_prefix", b"answer_prefix", "choices", b"choices", "export", b"export", "image_size_px", b"image_size_px", "images", b"images", "length_normalize", b"length_normalize", "no_chat_template", b"no_chat_template", "return_token_ids", b"return_token_ids", "text", b"text", "truncate_prompt_tokens", b"truncate_prompt_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__image_size_px: _TypeAlias = _typing.Literal["image_size_px"]  # noqa: Y015
+    _WhichOneofArgType__image_size_px: _TypeAlias = _typing.Literal["_image_size_px", b"_image_size_px"]  # noqa: Y015
+    _WhichOneofReturnType__truncate_prompt_tokens: _TypeAlias = _typing.Literal["truncate_prompt_tokens"]  # noqa: Y015
+    _WhichOneofArgType__truncate_prompt_tokens: _TypeAlias = _typing.Literal["_truncate_prompt_tokens", b"_truncate_prompt_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__image_size_px) -> _WhichOneofReturnType__image_size_px | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__truncate_prompt_tokens) -> _WhichOneofReturnType__truncate_prompt_tokens | None: ...
 
 Global___ChoicesInput: _TypeAlias = ChoicesInput  # noqa: Y015
 
 @_typing.final
 class ChoicesResult(_message.Message):
-    """Its answer."""
+    """The outcome of a `ChoicesInput`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    CHOICES_FIELD_NUMBER: _builtins.int
+    TOKEN_COUNT_FIELD_NUMBER: _builtins.int
+    TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    token_count: _builtins.int
+    """The length of the prompt, or of the encoder's prompt."""
+    @_builtins.property
+    def choices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Choice]:
+        """One for each candidate answer, in order."""
+
+    @_builtins.property
+    def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """That prompt, if the request asked for it."""
+
+    @_builtins.property
+    def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
+        """The exported images, which a later request can send as they are."""
+
     def __init__(
         self,
+        *,
+        choices: _abc.Iterable[Global___Choice] | None = ...,
+        token_count: _builtins.int = ...,
+        token_ids: _abc.Iterable[_builtins.int] | None = ...,
+        images: _abc.Iterable[Global___Image] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "images", b"images", "token_count", b"token_count", "token_ids", b"token_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ChoicesResult: _TypeAlias = ChoicesResult  # noqa: Y015
+
+@_typing.final
+class Choice(_message.Message):
+    """The score of one candidate answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
+    LOG_PROBABILITY_FIELD_NUMBER: _builtins.int
+    TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """The answer."""
+    probability: _builtins.float
+    """Its share among the candidates. The shares add up to 1."""
+    log_probability: _builtins.float
+    """The natural logarithm of the probability that the model gives its tokens."""
+    @_builtins.property
+    def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Those tokens."""
+
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        probability: _builtins.float = ...,
+        log_probability: _builtins.float = ...,
+        token_ids: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["log_probability", b"log_probability", "probability", b"probability", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Choice: _TypeAlias = Choice  # noqa: Y015
+
+@_typing.final
+class ChoicesPlan(_message.Message):
+    """The plan of a `ChoicesInput`. An export has a prompt for each image, with that `Image` as its
+    context; anything else has one prompt.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    LENGTH_NORMALIZE_FIELD_NUMBER: _builtins.int
+    EXPORT_FIELD_NUMBER: _builtins.int
+    length_normalize: _builtins.bool
+    """As in the request."""
+    export: Global___ImageFormat.ValueType
+    """As in the request."""
+    @_builtins.property
+    def result(self) -> Global___ChoicesResult:
+        """The result, without its scores."""
+
+    def __init__(
+        self,
+        *,
+        result: Global___ChoicesResult | None = ...,
+        length_normalize: _builtins.bool = ...,
+        export: Global___ImageFormat.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["export", b"export", "length_normalize", b"length_normalize", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChoicesPlan: _TypeAlias = ChoicesPlan  # noqa: Y015

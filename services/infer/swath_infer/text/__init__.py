@@ -1,0 +1,1 @@
+"""Text and image+text models in the format of Hugging Face transformers."""

@@ -1,0 +1,1 @@
+"""Results of text and image+text models."""

@@ -1,0 +1,1 @@
+"""Prompts from text, and from images that go with text."""
