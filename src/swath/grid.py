@@ -8,8 +8,11 @@ import rasterio.warp
 from affine import Affine
 from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
+from rasterio.errors import CRSError
 from rasterio.transform import GCPTransformer
 
+from swath.config import Limits
+from swath.errors import InvalidInputError, LimitError
 from swath.tensors import Array
 from swath.v1 import raster_pb2
 
@@ -45,6 +48,29 @@ class Grid:
                 GroundControlPoint(p.row, p.column, p.x, p.y, p.z) for p in message.control_points
             ),
         )
+
+    @classmethod
+    def checked(cls, message: raster_pb2.Grid, limits: Limits) -> Self:
+        """`from_message` for a message that a client may have written."""
+        height, width = message.height_px, message.width_px
+        if not height or not width:
+            raise InvalidInputError(f"the grid is {height} × {width} px; the least is 1 × 1")
+        if max(height, width) > limits.side_px or height * width > limits.job_px:
+            raise LimitError(
+                f"the grid is {height:,} × {width:,} px; limits.side_px allows "
+                f"{limits.side_px:,} a side and limits.job_px {limits.job_px:,} in all"
+            )
+        points = [(p.row, p.column, p.x, p.y, p.z) for p in message.control_points]
+        finite = np.isfinite(message.transform).all() and np.isfinite(points).all()
+        if len(message.transform) not in (0, 6) or not finite:
+            raise InvalidInputError(
+                "the grid's transform must be 6 finite numbers, and its control points finite"
+            )
+        try:
+            with rasterio.Env():  # Without one, GDAL also prints its complaint.
+                return cls.from_message(message)
+        except CRSError:
+            raise InvalidInputError("the grid's crs_wkt is not a CRS in well-known text") from None
 
     def to_message(self) -> raster_pb2.Grid:
         return raster_pb2.Grid(

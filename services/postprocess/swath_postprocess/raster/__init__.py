@@ -1,0 +1,1 @@
+"""The parts that turn tiles into maps, polygons and pictures."""

@@ -1,0 +1,181 @@
+"""The two kinds of map, of classes and of values, each built tile by tile."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from swath.errors import InvalidInputError
+from swath.plugins import PostprocessJob
+from swath.tensors import Array, Mask
+from swath.v1.raster_pb2 import ClassCoverage, RasterResult, VariableSummary
+from swath_postprocess.raster import cog, tiff
+from swath_postprocess.raster.areas import PixelAreas, Tally
+from swath_postprocess.raster.blend import Blender, best_class, softmax
+from swath_postprocess.raster.palette import class_colors
+from swath_postprocess.raster.tiles import Layout, Tile, check_scratch
+
+_MOST_CHANNELS = 65535
+
+
+class ClassMap:
+    """A segmentation model's map, and its probabilities if they are asked for."""
+
+    def __init__(
+        self, job: PostprocessJob, layout: Layout, areas: PixelAreas | None, stack: ExitStack
+    ) -> None:
+        self._layout, self._scratch = layout, job.scratch
+        self._classes = classes = list(job.model.raster.classes)
+        self._dtype = np.dtype(np.uint8 if len(classes) <= 255 else np.uint16)
+        self._nodata = self._dtype.type(cog.nodata_of(self._dtype))
+        self._blends = layout.overlap > 0 and layout.tile_count > 1
+        self._blender = Blender(layout, job.scratch, logits=True)
+        self._tally = Tally(len(classes), areas)
+
+        grid, outputs = layout.plan.grid, layout.plan.outputs
+        needed = cog.scratch_bytes(grid, 1, self._dtype)
+        needed += cog.scratch_bytes(grid, len(classes), np.float32) * outputs.probabilities
+        _admit(job, layout, len(classes), needed)
+        metadata, colors = provenance(job, outputs.record), class_colors(classes)
+        metadata.name_bands(["class"])
+        metadata.name_classes(classes, colors)
+        self._map = stack.enter_context(cog.CogWriter(job, grid, 1, self._dtype, metadata, colors))
+        self._probabilities = None
+        if outputs.probabilities:
+            metadata = provenance(job)
+            metadata.name_bands(classes)
+            writer = cog.CogWriter(job, grid, len(classes), np.float32, metadata)
+            self._probabilities = stack.enter_context(writer)
+
+    def add(self, tile: Tile) -> Array:
+        """Returns the class ids [y, x] of the tile's settled part."""
+        settled = rows, columns = self._layout.settled(tile)
+        hidden = _part(tile.hidden, settled)
+        scores = None
+        if not tile.tensors:
+            self._blender.skip(tile)
+            ids = np.full((rows.stop, columns.stop), self._nodata)
+        elif "classes" in tile.tensors and not (self._blends or self._probabilities):
+            ids = self._given_ids(tile)[settled]
+        else:
+            scores = self._blender.blend(tile, self._scores(tile))
+            ids = best_class(scores, self._dtype)
+        if hidden is not None:
+            ids = np.maximum(ids, hidden * self._nodata)
+        self._map.write(tile.row, tile.column, ids[None])
+        self._tally.add(tile.row, tile.column, ids, _part(tile.unobserved, settled))
+        if self._probabilities:
+            shape = (len(self._classes), *ids.shape)
+            probabilities = _hide(None if scores is None else softmax(scores), hidden, shape)
+            self._probabilities.write(tile.row, tile.column, probabilities)
+        return ids
+
+    def finish(self) -> tuple[RasterResult, dict[str, Path]]:
+        files = {"map": self._map.finish(self._scratch / "map.tif")}
+        if self._probabilities:
+            files["probabilities"] = self._probabilities.finish(self._scratch / "probabilities.tif")
+        classes = [
+            ClassCoverage(id=index, name=name, coverage=self._tally.of_class(index))
+            for index, name in enumerate(self._classes)
+        ]
+        return self._tally.result(self._layout.plan.grid, classes=classes), files
+
+    def _given_ids(self, tile: Tile) -> Array:
+        size = self._layout.tile_size
+        ids = tile.tensor("classes", (size, size), kinds="u")
+        if ids.max() >= len(self._classes):
+            raise InvalidInputError(
+                f"the tile at row {tile.row}, column {tile.column} holds class {ids.max()}, "
+                f"and the model has {len(self._classes)} classes"
+            )
+        return ids.astype(self._dtype, copy=False)
+
+    def _scores(self, tile: Tile) -> Array:
+        size, count = self._layout.tile_size, len(self._classes)
+        if "scores" in tile.tensors or "classes" not in tile.tensors or self._probabilities:
+            return tile.tensor("scores", (count, size, size))
+        votes = self._given_ids(tile) == np.arange(count, dtype=self._dtype)[:, None, None]
+        return np.asarray(votes, np.float32)
+
+
+class ValueMap:
+    """A regression model's map, with a band for each of its variables."""
+
+    def __init__(
+        self, job: PostprocessJob, layout: Layout, areas: PixelAreas | None, stack: ExitStack
+    ) -> None:
+        self._layout, self._scratch = layout, job.scratch
+        self._names = names = list(job.model.raster.variables)
+        grid, outputs = layout.plan.grid, layout.plan.outputs
+        if outputs.probabilities or outputs.vector:
+            raise InvalidInputError(
+                f"{job.model.name!r} is a regression model, so it has no classes for "
+                f"{'--probabilities' if outputs.probabilities else '--vector'}; leave that out"
+            )
+        _admit(job, layout, len(names), cog.scratch_bytes(grid, len(names), np.float32))
+        self._blender = Blender(layout, job.scratch, logits=False)
+        self._tally = Tally(1, areas)
+        self._least, self._greatest = np.full((2, len(names)), np.nan)
+        self._sums = np.zeros(len(names))
+        metadata = provenance(job, outputs.record)
+        metadata.name_bands(names)
+        self._map = stack.enter_context(cog.CogWriter(job, grid, len(names), np.float32, metadata))
+
+    def add(self, tile: Tile) -> Array:
+        """Returns the first variable's values [y, x] in the tile's settled part."""
+        settled = rows, columns = self._layout.settled(tile)
+        shape, size = (len(self._names), rows.stop, columns.stop), self._layout.tile_size
+        scores = None
+        if tile.tensors:
+            scores = self._blender.blend(tile, tile.tensor("scores", (shape[0], size, size)))
+        else:
+            self._blender.skip(tile)
+        values = _hide(scores, _part(tile.hidden, settled), shape)
+        self._map.write(tile.row, tile.column, values)
+        ids = np.isnan(values[0]) * np.uint8(255)
+        self._tally.add(tile.row, tile.column, ids, _part(tile.unobserved, settled))
+        self._least = np.fmin(self._least, np.fmin.reduce(values, axis=(1, 2)))
+        self._greatest = np.fmax(self._greatest, np.fmax.reduce(values, axis=(1, 2)))
+        self._sums += np.nansum(values, axis=(1, 2), dtype=np.float64)
+        first: Array = values[0]
+        return first
+
+    def finish(self) -> tuple[RasterResult, dict[str, Path]]:
+        variables = [VariableSummary(name=name) for name in self._names]
+        if pixels := self._tally.of_class(0).pixels:
+            for index, summary in enumerate(variables):
+                summary.minimum, summary.maximum = self._least[index], self._greatest[index]
+                summary.mean = self._sums[index] / pixels
+        files = {"map": self._map.finish(self._scratch / "map.tif")}
+        return self._tally.result(self._layout.plan.grid, variables=variables), files
+
+
+def provenance(job: PostprocessJob, record: str = "") -> tiff.Metadata:
+    metadata = tiff.Metadata()
+    metadata.add("SWATH_MODEL", job.model.name)
+    if record:
+        metadata.add("SWATH_RECORD", record)
+    return metadata
+
+
+def _admit(job: PostprocessJob, layout: Layout, channels: int, raster_bytes: int) -> None:
+    if not 0 < channels <= _MOST_CHANNELS:
+        raise InvalidInputError(
+            f"the model {job.model.name!r} has {channels} classes or variables; "
+            f"a map takes 1 to {_MOST_CHANNELS}"
+        )
+    strip_bytes = layout.overlap * layout.grid.width * channels * 4 * (len(layout.rows) > 1)
+    advice = (
+        "map a smaller area" + ", or leave out --probabilities" * layout.plan.outputs.probabilities
+    )
+    check_scratch(job, raster_bytes + strip_bytes, advice)
+
+
+def _part(mask: Mask | None, window: tuple[slice, slice]) -> Mask | None:
+    return None if mask is None else mask[window]
+
+
+def _hide(values: Array | None, hidden: Mask | None, shape: tuple[int, ...]) -> Array:
+    if values is None:
+        return np.broadcast_to(np.float32(np.nan), shape)
+    return values if hidden is None else np.where(hidden, np.float32(np.nan), values)

@@ -1,0 +1,139 @@
+"""Checks a plan and its outputs, which anyone can send, into types that the rest can trust."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from swath.errors import InvalidInputError, LimitError
+from swath.grid import Grid, tile_starts
+from swath.plugins import Job, Output, PostprocessJob
+from swath.tensors import Array, Mask, Tensors, unpack_mask
+from swath.v1.raster_pb2 import RasterPlan, TileContext
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One output. Its size and masks leave out the padding; its tensors do not."""
+
+    row: int
+    column: int
+    height: int
+    width: int
+    tensors: Tensors
+    hidden: Mask | None
+    """Pixels that get no value: they have no data, or are unobserved."""
+    unobserved: Mask | None
+    context: TileContext
+
+    def tensor(self, name: str, shape: tuple[int, ...], kinds: str = "f") -> Array:
+        """One of its tensors, if that has this shape, one of these numpy kinds and finite values."""
+        where = f"the tile at row {self.row}, column {self.column}"
+        array = self.tensors.get(name)
+        if array is None:
+            raise InvalidInputError(f"{where} needs the tensor {name!r}, not {list(self.tensors)}")
+        if array.shape != shape or array.dtype.kind not in kinds:
+            raise InvalidInputError(
+                f"{name!r} of {where} is {array.dtype} {list(array.shape)}, and must be "
+                f"{'float32' if kinds == 'f' else 'unsigned'} {list(shape)}"
+            )
+        if array.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32, copy=False)
+            if not np.isfinite(array).all():
+                raise InvalidInputError(f"{name!r} of {where} holds values that are not finite")
+        return array
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a scene's tiles lie."""
+
+    plan: RasterPlan
+    grid: Grid
+    tile_size: int
+    overlap: int
+
+    @classmethod
+    def of(cls, job: PostprocessJob) -> Self:
+        plan, size = job.details, job.model.raster.tile_size_px
+        if not isinstance(plan, RasterPlan):
+            raise InvalidInputError(f"the plan must be a RasterPlan, not {type(plan).__name__}")
+        if not size:
+            raise InvalidInputError(f"the model {job.model.name!r} does not take imagery")
+        if plan.overlap_px > size // 2:
+            raise InvalidInputError(
+                f"an overlap of {plan.overlap_px} px is more than half a tile of {size} px"
+            )
+        return cls(plan, Grid.checked(plan.grid, job.limits), size, plan.overlap_px)
+
+    @property
+    def stride(self) -> int:
+        return self.tile_size - self.overlap
+
+    @property
+    def rows(self) -> range:
+        return tile_starts(self.grid.height, self.tile_size, self.overlap)
+
+    @property
+    def columns(self) -> range:
+        return tile_starts(self.grid.width, self.tile_size, self.overlap)
+
+    @property
+    def tile_count(self) -> int:
+        return len(self.rows) * len(self.columns)
+
+    def settled(self, tile: Tile) -> tuple[slice, slice]:
+        """The part of a tile that no later tile covers."""
+        return (
+            slice(tile.height if tile.row == self.rows[-1] else self.stride),
+            slice(tile.width if tile.column == self.columns[-1] else self.stride),
+        )
+
+    def tiles(self, job: Job, outputs: Iterator[Output]) -> Iterator[Tile]:
+        count = 0
+        for row, column in itertools.product(self.rows, self.columns):
+            job.check_cancelled()
+            output = next(outputs, None)
+            if output is None:
+                raise InvalidInputError(f"{count} outputs came for {self.tile_count} tiles")
+            count += 1
+            yield self._tile(row, column, output)
+        # Asking once more is also what shows a stream that broke off after its last tile.
+        if next(outputs, None) is not None:
+            raise InvalidInputError(f"more outputs came than the plan's {count} tiles")
+
+    def _tile(self, row: int, column: int, output: Output) -> Tile:
+        context = output.context
+        if not isinstance(context, TileContext):
+            kind = type(context).__name__
+            raise InvalidInputError(f"an output's context must be a TileContext, not {kind}")
+        height = min(self.tile_size, self.grid.height - row)
+        width = min(self.tile_size, self.grid.width - column)
+        window = (context.row, context.column, context.height_px, context.width_px)
+        if window != (row, column, height, width):
+            raise InvalidInputError(
+                f"the tile with row, column, height and width {window} came where "
+                f"{(row, column, height, width)} was due; tiles must come row by row"
+            )
+        hidden = unpack_mask(context.nodata_bits, height, width)
+        unobserved = unpack_mask(context.unobserved_bits, height, width)
+        if unobserved is not None:
+            unobserved = unobserved if hidden is None else unobserved & ~hidden
+            hidden = unobserved if hidden is None else unobserved | hidden
+        if not output.tensors and (hidden is None or not hidden.all()):
+            raise InvalidInputError(
+                f"the tile at row {row}, column {column} has valid pixels but no model output"
+            )
+        return Tile(row, column, height, width, output.tensors, hidden, unobserved, context)
+
+
+def check_scratch(job: Job, needed_bytes: int, advice: str = "map a smaller area") -> None:
+    if needed_bytes > job.limits.scratch_bytes:
+        raise LimitError(
+            f"the results may need {math.ceil(needed_bytes / 2**20):,} MiB of scratch disk, and "
+            f"limits.scratch_bytes allows {job.limits.scratch_bytes // 2**20:,} MiB; {advice}"
+        )
