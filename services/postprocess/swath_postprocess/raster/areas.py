@@ -23,8 +23,8 @@ class PixelAreas:
         self._nodes = nodes
         self._per_row = (nodes.shape[0] - 1) / max(grid.height - 1, 1)
         self._per_column = (nodes.shape[1] - 1) / max(grid.width - 1, 1)
-        self.everywhere = _even(nodes)
-        """The area of every pixel, if they hardly differ."""
+        self._everywhere = _even(nodes)
+        self.typical = float(nodes.mean())
 
     @classmethod
     def of(cls, grid: Grid) -> Self | None:
@@ -47,7 +47,7 @@ class PixelAreas:
                 return cls(grid, nodes)
             shape = finer
 
-    def at(self, rows: Array, columns: Array) -> Array:
+    def _at(self, rows: Array, columns: Array) -> Array:
         """For pixel indexes, which broadcast and may be fractions."""
         y, x, nodes = rows * self._per_row, columns * self._per_column, self._nodes
         i = np.minimum(y.astype(np.intp), nodes.shape[0] - 2)
@@ -57,18 +57,27 @@ class PixelAreas:
         areas: Array = upper + (lower - upper) * (y - i)
         return areas
 
+    def of_runs(self, rows: Array, columns: Array, lengths: Array) -> Array:
+        """The areas of runs of pixels along rows, by Simpson's rule."""
+        if self._everywhere is not None:
+            return lengths * self._everywhere
+        ends = np.array([[0], [0.5], [1]]) * (lengths - 1)
+        first, middle, last = self._at(rows, columns + ends)
+        areas: Array = lengths * (first + 4 * middle + last) / 6
+        return areas
+
     def within(self, row: int, column: int, height: int, width: int) -> float | Array:
         """The areas of a window's pixels: one number if they hardly differ, else [y, x]."""
-        if self.everywhere is not None:
-            return self.everywhere
+        if self._everywhere is not None:
+            return self._everywhere
         ends = np.array([0, 0.5, 1])
-        even = _even(self.at(row + ends[:, None] * (height - 1), column + ends * (width - 1)))
+        even = _even(self._at(row + ends[:, None] * (height - 1), column + ends * (width - 1)))
         if even is not None:
             return even
-        i, j = np.arange(self._nodes.shape[0]), np.arange(self._nodes.shape[1])
+        j = np.arange(self._nodes.shape[1])
         y = np.arange(row, row + height) * self._per_row
         x = np.arange(column, column + width) * self._per_column
-        first, last = int(y[0]), min(int(y[-1]) + 1, i[-1])
+        first, last = int(y[0]), min(int(y[-1]) + 1, len(self._nodes) - 1)
         first = min(first, last - 1)
         lines = np.array([np.interp(x, j, line) for line in self._nodes[first : last + 1]])
         above = np.minimum(y.astype(np.intp), last - 1) - first

@@ -13,6 +13,7 @@ from swath.grid import Grid, tile_starts
 from swath.plugins import Job, Output, PostprocessJob
 from swath.tensors import Array, Mask, Tensors, unpack_mask
 from swath.v1.raster_pb2 import RasterPlan, TileContext
+from swath_postprocess.raster.tiff import geo_keys
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,11 @@ class Layout:
     @property
     def tile_count(self) -> int:
         return len(self.rows) * len(self.columns)
+
+    def warnings(self) -> list[str]:
+        if self.grid.crs is None or geo_keys(self.plan.grid.crs_wkt):
+            return []
+        return ["GeoTIFF cannot hold this scene's CRS: assign it to the result in your GIS"]
 
     def settled(self, tile: Tile) -> tuple[slice, slice]:
         """The part of a tile that no later tile covers."""

@@ -1,0 +1,181 @@
+"""Writes a class map as GeoJSON (RFC 7946), each polygon as soon as its last row has come."""
+
+import itertools
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from swath.errors import InvalidInputError
+from swath.plugins import PostprocessJob
+from swath.tensors import Array
+from swath.v1.raster_pb2 import RasterResult
+from swath_postprocess.raster import lonlat
+from swath_postprocess.raster.areas import PixelAreas
+from swath_postprocess.raster.outlines import Rings, Tracer
+from swath_postprocess.raster.palette import has_background
+from swath_postprocess.raster.regions import Runs
+from swath_postprocess.raster.tiles import Layout, Tile, check_scratch
+
+_STRIP_PX = 2**20
+_STRIP_RUNS = 2**16
+_CHUNK_POINTS = 2**14
+_BLANK = 65535
+
+
+class Polygons:
+    """A feature for each region of a class. The holes of unfinished regions wait on disk."""
+
+    def __init__(
+        self, job: PostprocessJob, layout: Layout, areas: PixelAreas | None, stack: ExitStack
+    ) -> None:
+        if areas is None:
+            raise InvalidInputError(
+                "--vector writes longitudes and latitudes, and the scene has no georeference "
+                "that places all of it on the Earth; leave --vector out"
+            )
+        self._job, self._areas, self._width = job, areas, layout.grid.width
+        classes = job.model.raster.classes
+        self._wanted = np.full(_BLANK + 1, _BLANK, np.uint16)
+        self._wanted[: len(classes)] = np.arange(len(classes))
+        if has_background(classes) and not job.options.get("vector_background"):
+            self._wanted[0] = _BLANK
+        self._names = [json.dumps(name).encode() for name in classes]
+        self._projector = lonlat.Projector(layout.grid, areas.typical)
+        self._point = b"[%%.%df,%%.%df]," % ((self._projector.decimals,) * 2)
+        self._tracer = Tracer(_BLANK)
+
+        self._rows = np.empty((0, self._width), np.uint8)
+        self._next_row = 0
+        self._last_row = np.full(self._width + 2, _BLANK, np.uint16)
+        self._last_regions = np.zeros(1, np.intp)
+        """The region of each run in the last row."""
+        self._sizes = np.zeros((2, 1))
+        """Pixels and km² so far, by region."""
+        self._waiting: dict[int, list[tuple[int, int]]] = {}
+        """Where in `_holes` each unfinished region has some: start and stop."""
+
+        self._path = job.scratch / "vector.geojson"
+        self._holes = stack.enter_context(tempfile.TemporaryFile(dir=job.scratch))  # noqa: SIM115
+        self._file = stack.enter_context(self._path.open("wb"))
+        self._file.write(b'{"type":"FeatureCollection","features":[')
+        self._separator = b"\n"
+
+    def add(self, tile: Tile, ids: Array) -> None:
+        """Take the class ids of a tile's settled part."""
+        if tile.column == 0:
+            self._rows = np.empty((len(ids), self._width), ids.dtype)
+        self._rows[:, tile.column : tile.column + ids.shape[1]] = ids
+        if tile.column + ids.shape[1] == self._width:
+            for rows in _strips(self._rows):
+                self._add_rows(self._wanted[rows])
+
+    def finish(self, result: RasterResult) -> Path:
+        self._add_rows(np.full((1, self._width), _BLANK, np.uint16))
+        self._file.write(b"\n]}\n")
+        self._file.close()
+        return self._path
+
+    def _add_rows(self, rows: Array) -> None:
+        self._job.check_cancelled()
+        strip = np.full((len(rows) + 1, self._width + 2), _BLANK, np.uint16)
+        strip[0], strip[1:, 1:-1] = self._last_row, rows
+        runs = Runs.of(strip, self._last_regions)
+        renamed = np.zeros(self._sizes.shape[1], np.intp)
+        renamed[self._last_regions] = runs.regions[: len(self._last_regions)]
+        self._measure(runs, renamed)
+        waiting = defaultdict(list)
+        for region, places in self._waiting.items():
+            waiting[int(renamed[region])] += places
+        self._waiting = waiting
+
+        rings = self._tracer.trace(strip, runs, renamed)
+        if len(rings.regions):
+            self._write(rings, strip.ravel()[runs.starts])
+        self._last_row = strip[-1]
+        self._last_regions = runs.regions[np.searchsorted(runs.starts, strip[:-1].size) :]
+        self._next_row += len(rows)
+        check_scratch(
+            self._job,
+            self._file.tell() + self._holes.tell(),
+            "map a smaller area, or leave out --vector",
+        )
+
+    def _measure(self, runs: Runs, renamed: Array) -> None:
+        new = slice(len(self._last_regions), None)
+        rows, columns = np.divmod(runs.starts[new], runs.width)
+        lengths, count = runs.lengths[new], len(runs.starts)
+        km2 = self._areas.of_runs(rows + self._next_row - 1, columns - 1, lengths)
+        carried = np.unique(self._last_regions)
+        regions = np.concatenate([runs.regions[new], renamed[carried]])
+        sizes = np.concatenate([[lengths, km2], self._sizes[:, carried]], axis=1)
+        self._sizes = np.array([np.bincount(regions, size, count) for size in sizes])
+
+    def _write(self, rings: Rings, class_of_region: Array) -> None:
+        are_holes = rings.are_holes()
+        rings = self._projector.project(rings)
+        bounds, crossing = rings.bounds.tolist(), lonlat.crossing(rings).tolist()
+        holes, regions = are_holes.tolist(), rings.regions.tolist()
+        in_order = np.lexsort([are_holes, rings.regions]).tolist()
+        for region, group in itertools.groupby(in_order, regions.__getitem__):
+            indexes = list(group)
+            outlines = [rings.corners[bounds[index] : bounds[index + 1]] for index in indexes]
+            if holes[indexes[0]]:
+                start = self._holes.tell()
+                self._write_rings(self._holes, outlines, b",")
+                self._waiting[region].append((start, self._holes.tell()))
+                continue
+            class_id = int(class_of_region[region])
+            self._file.write(
+                b'%s{"type":"Feature","properties":{"class_id":%d,"class":%s,"pixels":%d,'
+                b'"area_km2":%.7g},"geometry":'
+                % (self._separator, class_id, self._names[class_id], *self._sizes[:, region])
+            )
+            self._separator = b",\n"
+            if crossing[indexes[0]]:
+                self._write_cut(outlines, self._earlier_holes(region))
+                continue
+            self._file.write(b'{"type":"Polygon","coordinates":[')
+            self._write_rings(self._file, outlines)
+            if region in self._waiting:
+                self._file.writelines(self._earlier_holes(region))
+            self._file.write(b"]}}")
+
+    def _write_cut(self, outlines: list[Array], earlier: Iterator[bytes]) -> None:
+        parsed = (np.array(hole) for text in earlier for hole in json.loads(b"[%s]" % text[1:]))
+        shell, holes = outlines[0], itertools.chain(outlines[1:], parsed)
+        self._file.write(b'{"type":"MultiPolygon","coordinates":[')
+        for index, rings in enumerate(lonlat.cut(shell, holes, self._projector.decimals)):
+            self._file.write(b",[" if index else b"[")
+            self._write_rings(self._file, rings)
+            self._file.write(b"]")
+        self._file.write(b"]}}")
+
+    def _earlier_holes(self, region: int) -> Iterator[bytes]:
+        end = self._holes.tell()
+        for start, stop in self._waiting.pop(region, ()):
+            self._holes.seek(start)
+            yield self._holes.read(stop - start)
+        self._holes.seek(end)
+
+    def _write_rings(self, file: IO[bytes], rings: list[Array], lead: bytes = b"") -> None:
+        for ring in rings:
+            opening = lead + b"["
+            for start in range(0, len(ring), _CHUNK_POINTS):
+                numbers = ring[start : start + _CHUNK_POINTS].ravel().tolist()
+                file.write(opening + (self._point * (len(numbers) // 2) % tuple(numbers))[:-1])
+                opening = b","
+            file.write(b"]")
+            lead = b","
+
+
+def _strips(rows: Array) -> list[Array]:
+    """Cut rows into strips that each take about the same memory to trace."""
+    runs = np.array([np.count_nonzero(row[1:] != row[:-1]) for row in rows])
+    cost = np.cumsum(np.maximum(runs / _STRIP_RUNS, rows.shape[1] / _STRIP_PX)).astype(np.intp)
+    return np.split(rows, np.flatnonzero(np.diff(cost)) + 1)

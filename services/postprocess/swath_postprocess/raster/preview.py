@@ -1,0 +1,213 @@
+"""A PNG of the scene in true colour, with the map over it and a legend below."""
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
+
+from swath.errors import InvalidInputError, SetupError
+from swath.plugins import PostprocessJob
+from swath.tensors import Array, decode
+from swath.v1.raster_pb2 import Coverage, RasterResult
+from swath_postprocess.raster.palette import class_colors, has_background
+from swath_postprocess.raster.tiles import Layout, Tile
+
+Color: TypeAlias = Sequence[int]
+Entry: TypeAlias = tuple[Image.Image | None, str]
+
+_MOST_SIDE_PX = 4096
+_LEAST_WIDTH_PX = 512
+_ENLARGED_SIDE_PX = 1024
+_MOST_ENTRIES = 24
+_MOST_CHARACTERS = 200
+_FONT_PX, _LINE_PX, _SWATCH_PX, _MARGIN_PX, _COLUMN_PX = 15, 24, 16, 12, 330
+_PAPER, _INK, _NODATA, _NO_PICTURE = (255, 255, 255), (30, 30, 30), (24, 24, 28), (128, 128, 128)
+_HATCH, _HATCH_PX = (255, 190, 40), 8
+_OPACITY = 0.6
+_RAMP = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)])
+# Reflectance is kept as its square root in a byte, which spends the levels on dark ground.
+_ROOT_LEVELS = 255
+
+
+class Preview:
+    def __init__(self, job: PostprocessJob, layout: Layout) -> None:
+        self._job, self._step = job, layout.plan.preview_step_px
+        height, width = layout.grid.height, layout.grid.width
+        if max(height, width) > self._step * _MOST_SIDE_PX:
+            raise InvalidInputError(
+                f"a preview of {height} × {width} px needs a preview_step_px of at least "
+                f"{-(-max(height, width) // _MOST_SIDE_PX)}, not {self._step}"
+            )
+        shape = (-(-height // self._step), -(-width // self._step))
+        self._roots = np.full((*shape, 3), _NO_PICTURE, np.uint8)
+        self._values = np.zeros(shape, np.float32)
+        self._hidden, self._unobserved = np.zeros((2, *shape), bool)
+        self._font = _load_font(str(job.options.get("font", "")))
+
+    def add(self, tile: Tile, values: Array) -> None:
+        """Take the class ids or values of a tile's settled part."""
+        step = self._step
+        y, x = -tile.row % step, -tile.column % step
+        shown = np.s_[y : values.shape[0] : step, x : values.shape[1] : step]
+        height, width = values[shown].shape
+        top, left = (tile.row + y) // step, (tile.column + x) // step
+        place = np.s_[top : top + height, left : left + width]
+        self._values[place] = values[shown]
+        for canvas, mask in ((self._hidden, tile.hidden), (self._unobserved, tile.unobserved)):
+            if mask is not None:
+                canvas[place] = mask[shown]
+        if not tile.context.HasField("true_color"):
+            return
+        color = decode(tile.context.true_color, "true_color")
+        shape = (3, len(range(y, tile.height, step)), len(range(x, tile.width, step)))
+        if color.shape != shape:
+            raise InvalidInputError(
+                f"true_color of the tile at row {tile.row}, column {tile.column} is "
+                f"{list(color.shape)}, and must be {list(shape)}"
+            )
+        roots = np.sqrt(np.clip(np.nan_to_num(color[:, :height, :width].astype(float)), 0, 1))
+        self._roots[place] = np.rint(roots * _ROOT_LEVELS).transpose(1, 2, 0)
+
+    def finish(self, result: RasterResult) -> Path:
+        pixels = self._true_color()
+        entries = (self._add_classes if result.classes else self._add_values)(pixels, result)
+        pixels[self._hidden & ~self._unobserved] = _NODATA
+        zoom = max(_ENLARGED_SIDE_PX // max(self._values.shape), 1)
+        pixels = pixels.repeat(zoom, axis=0).repeat(zoom, axis=1)
+        if result.unobserved.pixels:
+            stripes = _stripes(pixels.shape[0], pixels.shape[1])
+            pixels[stripes & self._unobserved.repeat(zoom, axis=0).repeat(zoom, axis=1)] = _HATCH
+            swatch = np.where(_stripes(_SWATCH_PX, _SWATCH_PX)[..., None], _HATCH, _PAPER)
+            entries.append((_swatch(swatch), f"unobserved: {_extent(result.unobserved)}"))
+        if result.nodata.pixels:
+            entries.append((_swatch(_NODATA), f"no data: {_extent(result.nodata)}"))
+
+        titles = [str(self._job.options.get("caption", "")), f"Model: {self._job.model.name}"]
+        titles = [title for title in titles if title]
+        text = PngInfo()
+        text.add_itxt("Description", "\n".join(titles + [label for _, label in entries]))
+        path = self._job.scratch / "preview.png"
+        sheet = self._with_legend(Image.fromarray(pixels), titles, entries)
+        sheet.save(path, compress_level=2, pnginfo=text)
+        return path
+
+    def _true_color(self) -> Array:
+        """One stretch for all three bands, from clear ground, so that hues stay true."""
+        clear = self._roots[~self._hidden][::7]
+        black, white = np.percentile(clear, [1, 99]) if clear.size else (0, 0)
+        black = 0.8 * min(black, 0.25 * _ROOT_LEVELS)
+        white = max(1.1 * white, 0.45 * _ROOT_LEVELS)
+        curve = np.interp(np.arange(256), [black, white], [0, 255])
+        pixels: Array = np.rint(curve).astype(np.uint8)[self._roots]
+        return pixels
+
+    def _add_classes(self, pixels: Array, result: RasterResult) -> list[Entry]:
+        names = [found.name for found in result.classes]
+        colors, first = class_colors(names), int(has_background(names))
+        painted = ~self._hidden & (self._values >= first)
+        _paint(pixels, painted, colors[self._values[painted].astype(np.intp)])
+        listed = list(result.classes)
+        if len(listed) > _MOST_ENTRIES:
+            present = [found for found in listed if found.coverage.pixels]
+            listed = sorted(present, key=lambda found: -found.coverage.pixels)
+        entries: list[Entry] = [
+            (
+                _swatch(colors[found.id] if found.id >= first else _PAPER),
+                f"{_shortened(found.name, 40)} ({found.id}): {_extent(found.coverage)}",
+            )
+            for found in listed[:_MOST_ENTRIES]
+        ]
+        if len(listed) > _MOST_ENTRIES:
+            entries.append((None, f"and {len(listed) - _MOST_ENTRIES} smaller classes"))
+        return entries
+
+    def _add_values(self, pixels: Array, result: RasterResult) -> list[Entry]:
+        values = self._values[~self._hidden].astype(float)
+        if not values.size:
+            return []
+        stops = np.linspace(*np.percentile(values, [2, 98]), len(_RAMP))
+        colors = np.stack([np.interp(values, stops, channel) for channel in _RAMP.T], axis=-1)
+        _paint(pixels, ~self._hidden, colors)
+        name = _shortened(result.variables[0].name, 40)
+        return [
+            (_swatch(color), f"{name}: {stop:.4g}")
+            for color, stop in zip(_RAMP, stops, strict=True)
+        ]
+
+    def _with_legend(
+        self, picture: Image.Image, titles: list[str], entries: list[Entry]
+    ) -> Image.Image:
+        width = max(picture.width, _LEAST_WIDTH_PX)
+        room = width - 2 * _MARGIN_PX
+        columns = room // _COLUMN_PX
+        lines = len(titles) + -(-len(entries) // columns)
+        sheet = Image.new(
+            "RGB", (width, picture.height + lines * _LINE_PX + 2 * _MARGIN_PX), _PAPER
+        )
+        sheet.paste(picture, ((width - picture.width) // 2, 0))
+        draw = ImageDraw.Draw(sheet)
+        y = picture.height + _MARGIN_PX + _LINE_PX // 2
+        for title in titles:
+            draw.text((_MARGIN_PX, y), self._fitted(title, room), _INK, self._font, "lm")
+            y += _LINE_PX
+        for index, (swatch, label) in enumerate(entries):
+            line, column = divmod(index, columns)
+            x, middle = _MARGIN_PX + column * (room // columns), y + line * _LINE_PX
+            if swatch is not None:
+                sheet.paste(swatch, (x, middle - _SWATCH_PX // 2))
+            label = self._fitted(label, room // columns - _LINE_PX - _MARGIN_PX)
+            draw.text((x + _LINE_PX, middle), label, _INK, self._font, "lm")
+        return sheet
+
+    def _fitted(self, text: str, room_px: int) -> str:
+        """One line that fits, losing its middle if it must, since a figure ends most lines."""
+        text = " ".join(_shortened(text, _MOST_CHARACTERS).split())
+        if not self._job.options.get("font"):
+            # Pillow's own font is little more than ASCII: "é" is better shown as "e" than as a box.
+            text = unicodedata.normalize("NFKD", text.replace("km²", "sq km"))
+            text = "".join(letter for letter in text if not unicodedata.combining(letter))
+        fitted, length = text, len(text)
+        while self._font.getlength(fitted) > room_px:
+            length -= 2
+            fitted = _shortened(text, length)
+        return fitted
+
+
+def _load_font(path: str) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    if not path:
+        return ImageFont.load_default(_FONT_PX)
+    try:
+        return ImageFont.truetype(path, _FONT_PX)
+    except OSError:
+        raise SetupError(f"the processor's option 'font' is not a font file: {path!r}") from None
+
+
+def _paint(pixels: Array, where: Array, colors: Array) -> None:
+    pixels[where] = np.rint(pixels[where] * (1 - _OPACITY) + colors * _OPACITY)
+
+
+def _stripes(height: int, width: int) -> Array:
+    phases = np.add.outer(np.arange(height, dtype="u2"), np.arange(width, dtype="u2"))
+    stripes: Array = phases % _HATCH_PX < 2
+    return stripes
+
+
+def _swatch(color: Color | Array) -> Image.Image:
+    pixels = np.full((_SWATCH_PX, _SWATCH_PX, 3), color, np.uint8)
+    pixels[[0, -1]] = pixels[:, [0, -1]] = _INK
+    return Image.fromarray(pixels)
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[-(length // 2) :]}"
+
+
+def _extent(coverage: Coverage) -> str:
+    if not coverage.HasField("area_km2"):
+        return f"{coverage.pixels:,} px"
+    km2 = coverage.area_km2
+    return f"{km2:,.0f} km²" if km2 >= 1000 else f"{km2:.4g} km²"
