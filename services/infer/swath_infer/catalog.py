@@ -1,19 +1,44 @@
 """From a model's entry in the config to a running engine."""
 
+from pathlib import Path
+
 from swath import plugins
 from swath.config import Config, ModelConfig
-from swath.errors import NotFoundError
 from swath.plugins import Engine, RemoteEngine
+from swath.v1.model_pb2 import ModelInfo
+from swath_infer.manifest import Manifest, is_built, read_manifest
+from swath_infer.sources import BUILT_IN, WATER_INDEX, built_folder, cached_build, locate
 
 
 def open_engine(name: str, model: ModelConfig, config: Config) -> Engine | RemoteEngine:
     """Start the engine that the config names, or else the embedded one that suits the model."""
-    plugin = plugins.load(plugins.ENGINES, model.engine or _default_engine(model.source or name))
-    engine: Engine | RemoteEngine = plugin(name, model, config)
+    engine_name = model.engine or default_engine(model.source or name, config)
+    engine: Engine | RemoteEngine = plugins.load(plugins.ENGINES, engine_name)(name, model, config)
     return engine
 
 
-def _default_engine(source: str) -> str:
-    if source == "water-index":
-        return "water-index"
-    raise NotFoundError(f"there is no model {source!r}; try water-index")
+def default_engine(source: str, config: Config) -> str:
+    """The name of the embedded engine that suits a model."""
+    if source == WATER_INDEX:
+        return WATER_INDEX
+    origin = locate(source)
+    if source in BUILT_IN or (isinstance(origin, Path) and is_built(origin)):
+        return "openvino"
+    if is_built(cached_build(origin, config)):
+        return "openvino"
+    from swath_infer.text.source import is_transformers_model
+
+    return "transformers" if is_transformers_model(str(origin)) else "openvino"
+
+
+def describe(name: str, config: Config) -> tuple[ModelInfo, Manifest | None]:
+    """A model's description, with its manifest if it is a built one, which is then not started."""
+    model = config.models.get(name, ModelConfig())
+    source = model.source or name
+    engine_name = default_engine(source, config)
+    if engine_name == "openvino":
+        manifest = read_manifest(built_folder(source, config))
+        return manifest.describe(name, engine_name, manifest.variant.precision, 1), manifest
+    engine = plugins.load(plugins.ENGINES, engine_name)(name, ModelConfig(source=source), config)
+    engine.close()
+    return engine.info, None

@@ -1,0 +1,111 @@
+"""A built model's graphs, compiled for this CPU. All of Swath imports OpenVINO through here."""
+
+import contextlib
+import logging
+import os
+import queue
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from swath.tensors import Array, Tensors
+from swath_infer.manifest import Variant, digest
+
+# Importing OpenVINO or NNCF reports to an analytics service, unless this package is missing.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import openvino as ov  # noqa: E402
+
+__all__ = ["Graphs", "has_bfloat16", "ov"]
+
+logger = logging.getLogger(__name__)
+
+PARTS = ("encoder", "head")
+
+
+def has_bfloat16() -> bool:
+    return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+class Graphs:
+    """The encoder and the head, which `streams` threads can run at once."""
+
+    def __init__(
+        self,
+        folder: Path,
+        variant: Variant,
+        *,
+        threads: int,
+        streams: int = 1,
+        cache: Path | None = None,
+    ) -> None:
+        settings = {
+            # Left to itself, OpenVINO drops to bfloat16 on CPUs that have it.
+            "INFERENCE_PRECISION_HINT": variant.float_type,
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": str(streams),
+            "ENABLE_CPU_PINNING": False,
+        }
+        core = ov.Core()
+        compiled = {
+            part: _compile(core, folder / f"{part}.{variant.graphs}", settings, cache)
+            for part in PARTS
+        }
+        # Last in, first out: a lightly used model keeps to one set of buffers.
+        self._idle: queue.LifoQueue[dict[str, Any]] = queue.LifoQueue()
+        for _ in range(streams):
+            self._idle.put({part: model.create_infer_request() for part, model in compiled.items()})
+
+    def features(self, inputs: Tensors) -> Array:
+        with self._requests() as requests:
+            return _infer(requests["encoder"], inputs)[0].copy()
+
+    def scores(self, inputs: Tensors) -> Array:
+        """From the encoder's inputs, or from its features."""
+        with self._requests() as requests:
+            if "features" not in inputs:
+                inputs = {"features": _infer(requests["encoder"], inputs)}
+            return _infer(requests["head"], inputs)[0].copy()
+
+    @contextlib.contextmanager
+    def _requests(self) -> Iterator[dict[str, Any]]:
+        requests = self._idle.get()
+        try:
+            yield requests
+        finally:
+            self._idle.put(requests)
+
+
+def _infer(request: Any, inputs: Tensors) -> Array:
+    """A view of the request's output, which its next run overwrites."""
+    output: Array = request.infer(dict(inputs), share_inputs=True, share_outputs=True)[0]
+    return output
+
+
+def _compile(core: Any, graph: Path, settings: dict[str, Any], cache: Path | None) -> Any:
+    """OpenVINO's own cache is not used, because it can leave a half-written entry behind."""
+    if cache is None:
+        return core.compile_model(graph, "CPU", settings)
+    cpu = [
+        core.get_property("CPU", key) for key in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+    ]
+    entry = cache / f"{digest(graph.name, ov.get_version(), cpu, settings)}.blob"
+    with contextlib.suppress(OSError, RuntimeError, ValueError):
+        return core.import_model(ov.Tensor(np.fromfile(entry, np.uint8)), "CPU", settings)
+    compiled = core.compile_model(graph, "CPU", settings)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            with (Path(scratch) / entry.name).open("wb") as file:
+                file.write(compiled.export_model().getbuffer())
+                file.flush()
+                os.fsync(file.fileno())
+            Path(file.name).replace(entry)
+    except OSError as error:
+        logger.info("the compiled model was not cached: %s", error)
+    return compiled

@@ -1,0 +1,40 @@
+"""The stored tile by which a CPU shows that it computes a variant as the building CPU did."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from swath.tensors import Array, Tensors
+from swath_infer.manifest import PROBE, Variant
+from swath_infer.openvino_runtime import Graphs
+
+_STEP_PX = 4
+# Another CPU rounds differently, which gives other errors of the same size. One whose int8 sums
+# saturate, as before VNNI, gives larger ones.
+_ALLOWED_GROWTH = 1.5
+_ALLOWED_ERROR = 1e-4
+
+
+def score_error(scores: Array, expected: Array) -> float:
+    """The root mean square error, as a share of each output's spread; infinite if not finite."""
+    if not np.isfinite(scores).all():
+        return math.inf
+    spread = expected.reshape(len(expected), -1).var(axis=1, dtype=np.float64).mean()
+    return math.sqrt(np.square(scores - expected, dtype=np.float64).mean() / max(spread, 1e-30))
+
+
+def write_probe(folder: Path, inputs: Tensors, float32_scores: Array) -> None:
+    arrays = {**inputs, "scores": float32_scores[:, ::_STEP_PX, ::_STEP_PX]}
+    np.savez_compressed(folder / PROBE, allow_pickle=False, **arrays)
+
+
+def probe_error(folder: Path, graphs: Graphs) -> float:
+    with np.load(folder / PROBE) as stored:
+        inputs = dict(stored)
+    expected = inputs.pop("scores")
+    return score_error(graphs.scores(inputs)[:, ::_STEP_PX, ::_STEP_PX], expected)
+
+
+def passes_probe(folder: Path, variant: Variant, graphs: Graphs) -> bool:
+    return probe_error(folder, graphs) <= variant.probe_error * _ALLOWED_GROWTH + _ALLOWED_ERROR
