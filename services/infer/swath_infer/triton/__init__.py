@@ -1,0 +1,1 @@
+"""Serving through NVIDIA's Triton Inference Server."""

@@ -1,0 +1,138 @@
+"""A Triton model repository: written for a model, and read back inside Triton.
+
+NAME/config.pbtxt
+NAME/1/model.py      hands over to `swath_infer.triton.backend`
+NAME/1/swath.json    the engine and its options
+NAME/1/built/        the built model
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import JsonValue
+
+from swath.config import Config, ModelConfig, load_config
+from swath.errors import InvalidInputError, SetupError
+from swath_infer import catalog
+from swath_infer.sources import WATER_INDEX, built_folder
+from swath_infer.triton import wire
+
+Device = Literal["cpu", "cuda"]
+
+_SETTINGS = "swath.json"
+_BUILT = "built"
+
+_CONFIG = """\
+backend: "python"
+# Without max_batch_size, batches are as large as the engine runs at once on the serving machine.
+input {{ name: "{request}" data_type: TYPE_UINT8 dims: -1 allow_ragged_batch: true }}
+output {{ name: "{response}" data_type: TYPE_UINT8 dims: -1 }}
+dynamic_batching {{ }}
+instance_group {{ kind: {kind} count: 1 }}
+"""
+
+_MODEL = """\
+from pathlib import Path
+
+from swath_infer.triton.backend import HostedModel
+
+
+class TritonPythonModel(HostedModel):
+    folder = Path(__file__).parent
+"""
+
+
+def hosted_model(
+    source: str, device: Device, options: Mapping[str, JsonValue], config: Config
+) -> ModelConfig:
+    """What Triton is to run for `source`, which is built first if it has to be."""
+    engine = catalog.default_engine(source, config)
+    if engine == "openvino":
+        source = str(built_folder(source, config).resolve())
+    elif engine != WATER_INDEX and (folder := Path(source).expanduser()).is_dir():
+        source = str(folder.resolve())
+    if device == "cuda":
+        if engine == WATER_INDEX:
+            raise InvalidInputError(f"{source} runs on the device cpu alone, not on {device}")
+        engine = "torch" if engine == "openvino" else engine
+        options = {"device": device, **options}
+    return ModelConfig(source=source, engine=engine, options=dict(options))
+
+
+def write_model(folder: Path, model: ModelConfig, device: Device, config: Config | None) -> None:
+    """One model's folder, which refers to its source. `config` is for a Triton on this machine."""
+    version = folder / "1"
+    version.mkdir(parents=True, exist_ok=True)
+    kind = "KIND_CPU" if device == "cpu" else "KIND_GPU"
+    text = _CONFIG.format(request=wire.REQUEST, response=wire.RESPONSE, kind=kind)
+    (folder / "config.pbtxt").write_text(text)
+    (version / "model.py").write_text(_MODEL)
+    shared = {"cache_dir": str(config.cache_dir.resolve())} if config else {}
+    settings = {"model": model.model_dump(mode="json", exclude_defaults=True), "config": shared}
+    (version / _SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")
+
+
+def read_model(version: Path, gpu: int) -> tuple[str, ModelConfig, Config]:
+    """The arguments of `open_engine`, for the instance of a model that Triton gave `gpu`."""
+    settings = json.loads((version / _SETTINGS).read_text())
+    model = settings["model"]
+    if model["source"] == _BUILT:
+        model["source"] = str(version / _BUILT)
+    if model.get("options", {}).get("device") == "cuda":
+        model["options"]["device"] = f"cuda:{gpu}"
+    config = Config(**settings["config"]) if settings["config"] else load_config()
+    return version.parent.name, ModelConfig(**model), config
+
+
+def add_model(repository: Path, name: str, model: ModelConfig, device: Device) -> Path:
+    """Put a model and a copy of its weights into a repository, whole or not at all."""
+    if name != wire.triton_name(name):
+        raise InvalidInputError(f"{name!r} cannot name a model; {wire.triton_name(name)!r} can")
+    if model.engine == "transformers":
+        raise InvalidInputError(
+            f"{model.source} is a transformers model, whose files the preprocess stage needs too, "
+            "so it fits no repository: serve it with `engine: triton` and no address"
+        )
+    target = repository / name
+    if target.exists() and not (target / "1" / _SETTINGS).is_file():
+        raise InvalidInputError(f"{target} holds something else; choose another --name or folder")
+    if Path(model.source).is_absolute() and repository.resolve().is_relative_to(model.source):
+        raise InvalidInputError(f"{repository} is inside the model's own folder; choose another")
+    try:
+        repository.mkdir(parents=True, exist_ok=True)
+        # Triton passes over hidden folders.
+        with tempfile.TemporaryDirectory(prefix=".swath-", dir=repository) as staging:
+            new, old = Path(staging, "new"), Path(staging, "old")
+            if model.source != WATER_INDEX:
+                _copy_files(Path(model.source), new / "1" / _BUILT)
+                model = model.model_copy(update={"source": _BUILT})
+            write_model(new, model, device, None)
+            _replace(target, new, old)
+    except OSError as error:
+        raise SetupError(f"cannot write {target}: {error.strerror or error}") from None
+    return target
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    """Without their permissions: Triton often runs as another user than the model's builder."""
+    for file in source.rglob("*"):
+        if file.is_file():
+            copy = target / file.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+
+
+def _replace(target: Path, new: Path, old: Path) -> None:
+    try:
+        if os.path.lexists(target):
+            target.rename(old)
+        new.rename(target)
+    except BaseException:
+        if os.path.lexists(old) and not os.path.lexists(target):
+            old.rename(target)
+        raise
