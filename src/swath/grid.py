@@ -84,6 +84,20 @@ class Grid:
             ],
         )
 
+    def coarsened(self, factor: int) -> "Grid":
+        """The grid from the same corner whose pixels each cover `factor` by `factor` of these."""
+        transform = None
+        if self.transform is not None:
+            a, b, c, d, e, f = tuple(self.transform)[:6]
+            transform = Affine(a * factor, b * factor, c, d * factor, e * factor, f)
+        points = tuple(
+            GroundControlPoint(p.row / factor, p.col / factor, p.x, p.y, p.z)
+            for p in self.control_points
+        )
+        return Grid(
+            -(-self.height // factor), -(-self.width // factor), self.crs, transform, points
+        )
+
     @property
     def profile(self) -> dict[str, Any]:
         """The arguments that make `rasterio.open` write this grid."""

@@ -3,8 +3,14 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from swath.v1 import model_pb2 as _model_pb2
+from swath.v1 import raster_pb2 as _raster_pb2
+from swath.v1 import tensor_pb2 as _tensor_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -16,35 +22,246 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ArchiveFormat:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ArchiveFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ArchiveFormat.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ARCHIVE_FORMAT_UNSPECIFIED: _ArchiveFormat.ValueType  # 0
+    """Not set, which is an error in a header."""
+    ARCHIVE_FORMAT_PROCESSOR_OUTPUT: _ArchiveFormat.ValueType  # 1
+    """Each tile holds the preprocessor's tensors."""
+    ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING: _ArchiveFormat.ValueType  # 2
+    """Each tile holds the encoder's "features"."""
+
+class ArchiveFormat(_ArchiveFormat, metaclass=_ArchiveFormatEnumTypeWrapper):
+    """How far a stored scene has come."""
+
+ARCHIVE_FORMAT_UNSPECIFIED: ArchiveFormat.ValueType  # 0
+"""Not set, which is an error in a header."""
+ARCHIVE_FORMAT_PROCESSOR_OUTPUT: ArchiveFormat.ValueType  # 1
+"""Each tile holds the preprocessor's tensors."""
+ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING: ArchiveFormat.ValueType  # 2
+"""Each tile holds the encoder's "features"."""
+Global___ArchiveFormat: _TypeAlias = ArchiveFormat  # noqa: Y015
+
 @_typing.final
 class ArchiveInput(_message.Message):
-    """A stored scene."""
+    """A scene that was stored part of the way through the pipeline, and what to make of it.
+
+    The file is the 8 bytes "SWATH\\r\\n\\x1a"; a record that holds an `ArchiveHeader`; a record for each
+    tile, row by row, that holds an `ArchivedTile`; and the whole file's length as a uint64. A record
+    is a message's length as a uint32, its CRC-32 as a uint32, and the message. All numbers are
+    little-endian.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    SOURCE_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def source(self) -> _raster_pb2.Source:
+        """The file."""
+
+    @_builtins.property
+    def outputs(self) -> _raster_pb2.RasterOutputs:
+        """The files to make beside "map"."""
+
     def __init__(
         self,
+        *,
+        source: _raster_pb2.Source | None = ...,
+        outputs: _raster_pb2.RasterOutputs | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outputs", b"outputs", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outputs", b"outputs", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ArchiveInput: _TypeAlias = ArchiveInput  # noqa: Y015
 
 @_typing.final
-class ArchiveResult(_message.Message):
-    """Its summary."""
+class ArchiveHeader(_message.Message):
+    """What an archive holds. It is also the plan of a job that writes one."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Decision(_message.Message):
+        """A decision about the scene, as in `Assumption`."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SUBJECT_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        subject: _builtins.str
+        """What was decided."""
+        value: _builtins.str
+        """The decision."""
+        reason: _builtins.str
+        """The grounds."""
+        def __init__(
+            self,
+            *,
+            subject: _builtins.str = ...,
+            value: _builtins.str = ...,
+            reason: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "subject", b"subject", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    RASTER_FIELD_NUMBER: _builtins.int
+    ENCODER_FINGERPRINT_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """The version of the file's layout: 1."""
+    format: Global___ArchiveFormat.ValueType
+    """What its tiles hold."""
+    model: _builtins.str
+    """The name of the model that it was made for."""
+    encoder_fingerprint: _builtins.str
+    """The encoder that made its features; empty if it has none."""
+    @_builtins.property
+    def raster(self) -> _model_pb2.RasterModel:
+        """What that model took: the bands, tile size and dates that the tiles have."""
+
+    @_builtins.property
+    def plan(self) -> _raster_pb2.RasterPlan:
+        """The scene's grid and tiling, without `outputs`."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What reading the scene gave warning of."""
+
+    @_builtins.property
+    def decisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArchiveHeader.Decision]:
+        """What reading the scene decided."""
+
     def __init__(
         self,
+        *,
+        version: _builtins.int = ...,
+        format: Global___ArchiveFormat.ValueType = ...,
+        model: _builtins.str = ...,
+        raster: _model_pb2.RasterModel | None = ...,
+        encoder_fingerprint: _builtins.str = ...,
+        plan: _raster_pb2.RasterPlan | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        decisions: _abc.Iterable[Global___ArchiveHeader.Decision] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "raster", b"raster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "encoder_fingerprint", b"encoder_fingerprint", "format", b"format", "model", b"model", "plan", b"plan", "raster", b"raster", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ArchiveHeader: _TypeAlias = ArchiveHeader  # noqa: Y015
+
+@_typing.final
+class ArchivedTile(_message.Message):
+    """One tile of an archive."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TensorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _tensor_pb2.Tensor: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _tensor_pb2.Tensor | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    TENSORS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def context(self) -> _raster_pb2.TileContext:
+        """Its place, masks and true colour."""
+
+    @_builtins.property
+    def tensors(self) -> _containers.MessageMap[_builtins.str, _tensor_pb2.Tensor]:
+        """Its prompt's tensors; none for a tile with nothing to classify."""
+
+    def __init__(
+        self,
+        *,
+        context: _raster_pb2.TileContext | None = ...,
+        tensors: _abc.Mapping[_builtins.str, _tensor_pb2.Tensor] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "tensors", b"tensors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ArchivedTile: _TypeAlias = ArchivedTile  # noqa: Y015
+
+@_typing.final
+class ArchiveResult(_message.Message):
+    """The summary of an "archive" file, or of an "embedding" raster."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FORMAT_FIELD_NUMBER: _builtins.int
+    GRID_FIELD_NUMBER: _builtins.int
+    TILE_COUNT_FIELD_NUMBER: _builtins.int
+    ENCODER_FINGERPRINT_FIELD_NUMBER: _builtins.int
+    DIMENSIONS_FIELD_NUMBER: _builtins.int
+    CELL_SIZE_PX_FIELD_NUMBER: _builtins.int
+    VECTOR_COUNT_FIELD_NUMBER: _builtins.int
+    format: Global___ArchiveFormat.ValueType
+    """What the archive holds; unspecified for a raster."""
+    tile_count: _builtins.int
+    """How many tiles the scene was cut into."""
+    encoder_fingerprint: _builtins.str
+    """The encoder that made the features or vectors; empty if there are none."""
+    dimensions: _builtins.int
+    """For a raster, the length of each vector, which is its number of bands."""
+    cell_size_px: _builtins.int
+    """For a raster, the side of the square of the scene that one vector stands for."""
+    vector_count: _builtins.int
+    """For a raster, how many of its cells have a vector."""
+    @_builtins.property
+    def grid(self) -> _raster_pb2.Grid:
+        """The scene's grid for an archive, and the raster's own for a raster."""
+
+    def __init__(
+        self,
+        *,
+        format: Global___ArchiveFormat.ValueType = ...,
+        grid: _raster_pb2.Grid | None = ...,
+        tile_count: _builtins.int = ...,
+        encoder_fingerprint: _builtins.str = ...,
+        dimensions: _builtins.int = ...,
+        cell_size_px: _builtins.int = ...,
+        vector_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_size_px", b"cell_size_px", "dimensions", b"dimensions", "encoder_fingerprint", b"encoder_fingerprint", "format", b"format", "grid", b"grid", "tile_count", b"tile_count", "vector_count", b"vector_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -109,8 +109,8 @@ class Tally:
         count = self._class_count
         areas = self._areas.within(row, column, *ids.shape) if self._areas else 0.0
         if isinstance(areas, float) and count <= _FEW_CLASSES:
-            found = [np.count_nonzero(ids == index) for index in range(count)]
-            found.append(0 if unobserved is None else np.count_nonzero(unobserved))
+            found = [int(np.count_nonzero(ids == index)) for index in range(count)]
+            found.append(0 if unobserved is None else int(np.count_nonzero(unobserved)))
             pixels = np.array([*found, ids.size - sum(found)])
             km2 = pixels * areas
         else:

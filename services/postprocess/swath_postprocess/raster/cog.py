@@ -77,7 +77,7 @@ class CogWriter:
             )
             height, width = -(-height // 2), -(-width // 2)
         self._unfinished = Shelf(job.scratch)
-        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES, dir=job.scratch)  # noqa: SIM115
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES, dir=str(job.scratch))  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import shapely
@@ -57,7 +58,7 @@ class Projector:
         return Rings.of_lengths(np.concatenate(parts), lengths, rings.regions)
 
     def _dense(self, pixels: Array, is_edge: Array) -> tuple[Array, Array]:
-        """Degrees along a line, and how many stand for each point that `is_edge` has an entry for."""
+        """Degrees along a line, and how many of them stand for each entry of `is_edge`."""
         degrees, count = self._degrees(pixels), len(is_edge)
         sources = np.arange(len(pixels))
         for _ in range(_MOST_SPLITS):
@@ -103,7 +104,7 @@ def cut(shell: Array, holes: Iterable[Array], decimals: int) -> list[list[Array]
     """The rings of each part of a polygon that lies between longitudes -180 and 180."""
     # In whole units of the last decimal, a shift by 360 degrees is exact and cut edges meet again.
     unit = 10.0**decimals
-    whole = _inside(np.rint(shell * unit), unit)
+    whole: Any = _inside(np.rint(shell * unit), unit)
     cut_out = [_inside(np.rint(hole * unit), unit) for hole in holes]
     if cut_out:
         whole = shapely.difference(whole, shapely.multipolygons(_polygons(cut_out)), grid_size=1)
@@ -134,7 +135,7 @@ def _inside(ring: Array, unit: float) -> shapely.Geometry:
     return shapely.union_all(_polygons(parts), grid_size=1)
 
 
-def _polygons(geometries: shapely.Geometry | list[shapely.Geometry]) -> Array:
+def _polygons(geometries: Any) -> Array:
     """Their polygons, without the lines and points that a cut can leave."""
     parts = shapely.get_parts(geometries)
     polygons: Array = parts[shapely.area(parts) > 0]

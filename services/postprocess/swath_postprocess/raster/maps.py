@@ -15,8 +15,6 @@ from swath_postprocess.raster.blend import Blender, best_class, softmax
 from swath_postprocess.raster.palette import class_colors
 from swath_postprocess.raster.tiles import Layout, Tile, check_scratch
 
-_MOST_CHANNELS = 65535
-
 
 class ClassMap:
     """A segmentation model's map, and its probabilities if they are asked for."""
@@ -66,7 +64,7 @@ class ClassMap:
         self._tally.add(tile.row, tile.column, ids, _part(tile.unobserved, settled))
         if self._probabilities:
             shape = (len(self._classes), *ids.shape)
-            probabilities = _hide(None if scores is None else softmax(scores), hidden, shape)
+            probabilities = with_nodata(None if scores is None else softmax(scores), hidden, shape)
             self._probabilities.write(tile.row, tile.column, probabilities)
         return ids
 
@@ -130,7 +128,7 @@ class ValueMap:
             scores = self._blender.blend(tile, tile.tensor("scores", (shape[0], size, size)))
         else:
             self._blender.skip(tile)
-        values = _hide(scores, _part(tile.hidden, settled), shape)
+        values = with_nodata(scores, _part(tile.hidden, settled), shape)
         self._map.write(tile.row, tile.column, values)
         ids = np.isnan(values[0]) * np.uint8(255)
         self._tally.add(tile.row, tile.column, ids, _part(tile.unobserved, settled))
@@ -159,10 +157,10 @@ def provenance(job: PostprocessJob, record: str = "") -> tiff.Metadata:
 
 
 def _admit(job: PostprocessJob, layout: Layout, channels: int, raster_bytes: int) -> None:
-    if not 0 < channels <= _MOST_CHANNELS:
+    if not 0 < channels <= tiff.MOST_BANDS:
         raise InvalidInputError(
             f"the model {job.model.name!r} has {channels} classes or variables; "
-            f"a map takes 1 to {_MOST_CHANNELS}"
+            f"a map takes 1 to {tiff.MOST_BANDS}"
         )
     strip_bytes = layout.overlap * layout.grid.width * channels * 4 * (len(layout.rows) > 1)
     advice = (
@@ -175,7 +173,8 @@ def _part(mask: Mask | None, window: tuple[slice, slice]) -> Mask | None:
     return None if mask is None else mask[window]
 
 
-def _hide(values: Array | None, hidden: Mask | None, shape: tuple[int, ...]) -> Array:
+def with_nodata(values: Array | None, hidden: Mask | None, shape: tuple[int, ...]) -> Array:
+    """The values with NaN where they are hidden; all NaN for a tile that has none."""
     if values is None:
         return np.broadcast_to(np.float32(np.nan), shape)
     return values if hidden is None else np.where(hidden, np.float32(np.nan), values)

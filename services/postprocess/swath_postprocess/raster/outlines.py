@@ -61,7 +61,7 @@ class Tracer:
         """For each open outline, arrays of corners in nested lists, so that joining copies none."""
 
     def trace(self, strip: Array, runs: Runs, renamed: Array) -> Rings:
-        """The rings that close in this strip. `renamed` maps the last strip's regions to its own."""
+        """The rings that close in this strip. `renamed` maps the last one's regions to its own."""
         self._open[:, _REGION] = renamed[self._open[:, _REGION]]
         pieces = np.concatenate([self._open, *self._segments(strip, runs)])
         self._row += len(strip) - 1
@@ -169,7 +169,8 @@ def _walk(successors: Array) -> tuple[Array, Array]:
 
 
 def _flatten(parts: list[Any]) -> Array:
-    arrays, pending = [], [parts]
+    arrays: list[Array] = []
+    pending: list[Any] = [parts]
     while pending:
         part = pending.pop()
         if isinstance(part, list):
@@ -180,7 +181,7 @@ def _flatten(parts: list[Any]) -> Array:
 
 
 def _untangle(rings: Rings) -> Rings:
-    """Cut rings where they touch themselves, which simple features forbid, into rings that touch."""
+    """Cut each ring that touches itself, which simple features forbid, into rings that meet."""
     places = rings.corners.view(np.int64).ravel()
     by_place = np.argsort(places, kind="stable")  # Four rings can share a corner.
     twice = np.flatnonzero(np.diff(places[by_place]) == 0)

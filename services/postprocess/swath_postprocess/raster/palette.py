@@ -23,7 +23,7 @@ _GOLDEN_TURN = 0.381966
 
 
 def has_background(classes: Sequence[str]) -> bool:
-    """Whether class 0 stands for "everything else", as it does where a model looks for one thing."""
+    """Whether class 0 stands for "everything else", as where a model looks for one thing."""
     return len(classes) == 2
 
 

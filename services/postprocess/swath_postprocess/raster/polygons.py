@@ -89,7 +89,7 @@ class Polygons:
         renamed = np.zeros(self._sizes.shape[1], np.intp)
         renamed[self._last_regions] = runs.regions[: len(self._last_regions)]
         self._measure(runs, renamed)
-        waiting = defaultdict(list)
+        waiting: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for region, places in self._waiting.items():
             waiting[int(renamed[region])] += places
         self._waiting = waiting
@@ -131,10 +131,11 @@ class Polygons:
                 self._waiting[region].append((start, self._holes.tell()))
                 continue
             class_id = int(class_of_region[region])
+            pixels, km2 = self._sizes[:, region].tolist()
             self._file.write(
                 b'%s{"type":"Feature","properties":{"class_id":%d,"class":%s,"pixels":%d,'
                 b'"area_km2":%.7g},"geometry":'
-                % (self._separator, class_id, self._names[class_id], *self._sizes[:, region])
+                % (self._separator, class_id, self._names[class_id], pixels, km2)
             )
             self._separator = b",\n"
             if crossing[indexes[0]]:

@@ -129,7 +129,8 @@ class Preview:
         values = self._values[~self._hidden].astype(float)
         if not values.size:
             return []
-        stops = np.linspace(*np.percentile(values, [2, 98]), len(_RAMP))
+        low, high = np.percentile(values, [2, 98])
+        stops = np.linspace(low, high, len(_RAMP))
         colors = np.stack([np.interp(values, stops, channel) for channel in _RAMP.T], axis=-1)
         _paint(pixels, ~self._hidden, colors)
         name = _shortened(result.variables[0].name, 40)

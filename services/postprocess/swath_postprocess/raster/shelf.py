@@ -14,7 +14,7 @@ _MEMORY_BYTES = 32 * 2**20
 class Shelf:
     """Holds arrays in memory up to a bound, and past it in a folder.
 
-    What waits for the next row grows with a scene's width times its classes, so it can be gigabytes.
+    What waits grows with a scene's width times its classes, so it can be gigabytes.
     """
 
     def __init__(self, folder: Path) -> None:

@@ -32,6 +32,8 @@ PIXEL_SCALE, TIE_POINTS, TRANSFORMATION = 33550, 33922, 34264
 GEO_KEYS = (34735, 34736, 34737)
 GDAL_METADATA, GDAL_NODATA = 42112, 42113
 
+MOST_BANDS = 65535
+
 _TYPES = {2: "S1", 3: "<u2", 4: "<u4", 12: "<f8", 16: "<u8"}
 _TYPE_CODES = {np.dtype(name): code for code, name in _TYPES.items()}
 _CLASSIC_LIMIT_BYTES = 2**32
@@ -107,14 +109,14 @@ class Metadata:
     def add(self, name: str, value: str, **attributes: str) -> None:
         # GDAL unescapes a value once more after parsing the XML.
         escaped = value.replace("&", "&amp;")
-        SubElement(self._root, "Item", name=name, **attributes).text = escaped
+        SubElement(self._root, "Item", {"name": name, **attributes}).text = escaped
 
     def name_bands(self, names: Sequence[str]) -> None:
         for band, name in enumerate(names):
             self.add("DESCRIPTION", name, sample=str(band), role="description")
 
     def name_classes(self, names: Sequence[str], colors: Array) -> None:
-        """As band tags, which every GDAL lists, and as the attribute table that 3.12 and up read."""
+        """As band tags, which every GDAL lists, and as an attribute table for 3.12 and up."""
         for value, name in enumerate(names):
             self.add(f"CLASS_{value}", name, sample="0")
         name = "DEFAULT_RASTER_ATTRIBUTE_TABLE"

@@ -13,7 +13,7 @@ from swath.grid import Grid, tile_starts
 from swath.plugins import Job, Output, PostprocessJob
 from swath.tensors import Array, Mask, Tensors, unpack_mask
 from swath.v1.raster_pb2 import RasterPlan, TileContext
-from swath_postprocess.raster.tiff import geo_keys
+from swath_postprocess.raster.tiff import MOST_BANDS, geo_keys
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Tile:
     context: TileContext
 
     def tensor(self, name: str, shape: tuple[int, ...], kinds: str = "f") -> Array:
-        """One of its tensors, if that has this shape, one of these numpy kinds and finite values."""
+        """One of its tensors, which must be finite, of this shape and of these numpy kinds."""
         where = f"the tile at row {self.row}, column {self.column}"
         array = self.tensors.get(name)
         if array is None:
@@ -143,3 +143,13 @@ def check_scratch(job: Job, needed_bytes: int, advice: str = "map a smaller area
             f"the results may need {math.ceil(needed_bytes / 2**20):,} MiB of scratch disk, and "
             f"limits.scratch_bytes allows {job.limits.scratch_bytes // 2**20:,} MiB; {advice}"
         )
+
+
+def feature_shape(job: Job) -> tuple[int, ...]:
+    """[level, channel, y, x] of what the model's encoder makes of a tile."""
+    shape = next((tuple(spec.shape) for spec in job.model.inputs if spec.name == "features"), ())
+    if len(shape) != 4 or min(shape) < 1 or not job.model.raster.patch_size_px:
+        raise InvalidInputError(f"the model {job.model.name!r} describes no encoder of imagery")
+    if shape[1] > MOST_BANDS:
+        raise LimitError(f"the encoder has {shape[1]} channels; the most is {MOST_BANDS}")
+    return shape

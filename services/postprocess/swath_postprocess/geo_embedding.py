@@ -1,0 +1,109 @@
+"""The `geo-embedding` postprocessor: a COG with a vector for each patch, or for each tile."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from swath.config import Config
+from swath.errors import InvalidInputError
+from swath.plugins import Folded, Output, PostprocessJob
+from swath.tensors import Array
+from swath.v1.archive_pb2 import ArchiveResult
+from swath_postprocess.raster import cog
+from swath_postprocess.raster.blend import Blender
+from swath_postprocess.raster.maps import provenance, with_nodata
+from swath_postprocess.raster.tiles import Layout, Tile, check_scratch, feature_shape
+
+
+class GeoEmbedding:
+    def __init__(self, config: Config) -> None:
+        pass
+
+    def fold(self, job: PostprocessJob, outputs: Iterator[Output]) -> Folded:
+        layout, patch = Layout.of(job), job.model.raster.patch_size_px
+        dimensions = feature_shape(job)[1]
+        by_tile = _is_by_tile(job)
+        cell = layout.tile_size if by_tile else patch
+        cells = _cell_layout(layout, cell)
+        grid = cells.grid.to_message()
+        check_scratch(job, cog.scratch_bytes(grid, dimensions, np.float32))
+        metadata = provenance(job, layout.plan.outputs.record)
+        metadata.add("SWATH_ENCODER", job.model.encoder_fingerprint)
+        blender, vector_count = Blender(cells, job.scratch, logits=False), 0
+        side = -(-layout.tile_size // patch)
+
+        with cog.CogWriter(job, grid, dimensions, np.float32, metadata) as raster:
+            for tile in layout.tiles(job, outputs):
+                place = _in_cells(tile, cell)
+                if place.row not in cells.rows or place.column not in cells.columns:
+                    continue  # A sliver inside the last patches of the tile before it.
+                clear, inside = _pixels_by_patch(tile, patch)
+                vectors = None
+                if tile.tensors and clear.any():
+                    vectors = tile.tensor("embedding", (dimensions, side, side))
+                    vectors = blender.blend(place, _mean(vectors, clear) if by_tile else vectors)
+                else:
+                    blender.skip(place)
+                hidden = np.array([[not clear.any()]]) if by_tile else 2 * clear < inside
+                hidden = hidden[cells.settled(place)]
+                shape = (dimensions, *hidden.shape)
+                raster.write(place.row, place.column, with_nodata(vectors, hidden, shape))
+                vector_count += int(np.count_nonzero(~hidden))
+            path = raster.finish(job.scratch / "embedding.tif")
+        result = ArchiveResult(
+            grid=grid,
+            tile_count=layout.tile_count,
+            encoder_fingerprint=job.model.encoder_fingerprint,
+            dimensions=dimensions,
+            cell_size_px=cell,
+            vector_count=vector_count,
+        )
+        return Folded(result, {"embedding": path}, layout.warnings())
+
+
+def _is_by_tile(job: PostprocessJob) -> bool:
+    cell = job.options.get("cell", "patch")
+    if cell not in ("patch", "tile"):
+        raise InvalidInputError(f"the option 'cell' is {cell!r}; it must be 'patch' or 'tile'")
+    return bool(cell == "tile")
+
+
+def _cell_layout(layout: Layout, cell: int) -> Layout:
+    """The same tiles, measured in cells."""
+    side, grid = -(-layout.tile_size // cell), layout.grid.coarsened(cell)
+    if layout.tile_count == 1:
+        return Layout(layout.plan, grid, side, 0)
+    overlap = side - layout.stride // cell
+    if layout.stride % cell or 2 * overlap > side:
+        least = layout.tile_size % cell
+        usable = range(least, (side // 2 - (least > 0)) * cell + least + 1, cell)
+        raise InvalidInputError(
+            f"an overlap of {layout.overlap} px does not put all tiles' {cell} px cells on one "
+            f"grid; use --overlap {' or '.join(map(str, usable[:3])) or least}"
+        )
+    return Layout(layout.plan, grid, side, overlap)
+
+
+def _in_cells(tile: Tile, cell: int) -> Tile:
+    height, width = -(-tile.height // cell), -(-tile.width // cell)
+    return replace(
+        tile, row=tile.row // cell, column=tile.column // cell, height=height, width=width
+    )
+
+
+def _pixels_by_patch(tile: Tile, patch: int) -> tuple[Array, Array]:
+    """How many pixels of each patch are clear, and how many are inside the scene."""
+    rows, columns = np.arange(0, tile.height, patch), np.arange(0, tile.width, patch)
+    inside = np.outer(np.diff(rows, append=tile.height), np.diff(columns, append=tile.width))
+    if tile.hidden is None:
+        return inside, inside
+    hidden = np.add.reduceat(np.add.reduceat(tile.hidden, rows, dtype=np.intp), columns, axis=1)
+    return inside - hidden, inside
+
+
+def _mean(vectors: Array, clear: Array) -> Array:
+    """One vector [channel, 1, 1], to which padding and hidden pixels add nothing."""
+    weighted = vectors[:, : clear.shape[0], : clear.shape[1]] * (clear / clear.sum())
+    mean: Array = weighted.sum(axis=(1, 2), keepdims=True).astype(np.float32)
+    return mean

@@ -1,0 +1,158 @@
+"""The `raster-replay` preprocessor: an archive in, the prompts of its scene out."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+
+from swath import archive
+from swath.access import redact
+from swath.archive import ArchiveReader
+from swath.config import Config
+from swath.errors import InvalidInputError
+from swath.grid import Grid, tile_starts
+from swath.plugins import Plan, PreprocessJob, Prompt
+from swath.sources.formats import read_start
+from swath.tensors import decode_all
+from swath.v1.archive_pb2 import (
+    ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING,
+    ARCHIVE_FORMAT_PROCESSOR_OUTPUT,
+    ArchivedTile,
+    ArchiveHeader,
+)
+from swath.v1.infer_pb2 import Pooling
+from swath.v1.model_pb2 import ModelInfo
+from swath.v1.raster_pb2 import RasterPlan, Source, TileContext
+from swath.v1.request_pb2 import Assumption
+
+
+class RasterReplay:
+    def __init__(self, config: Config) -> None:
+        pass
+
+    def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
+        if not job.request.HasField("archive"):
+            payload = job.request.WhichOneof("payload")
+            raise InvalidInputError(f"raster-replay takes the payload `archive`, not `{payload}`")
+        with ExitStack() as stack:
+            reader = _open(job, job.request.archive.source, stack)
+            header = reader.read(ArchiveHeader)
+            _check_fit(header, job.model, reader)
+            plan, tile_count = _plan(job, header, reader)
+            assumptions = [
+                Assumption(subject=each.subject, value=each.value, reason=each.reason)
+                for each in header.decisions
+            ]
+            yield Plan(tile_count, plan, _warnings(header, job.model), assumptions)
+
+            blends = plan.overlap_px and tile_count > 1
+            scored = blends or plan.outputs.probabilities or not job.model.raster.classes
+            pooling = Pooling(task="scores" if scored else "classes")
+            if encoded := header.format == ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING:
+                pooling.parameters["encoder_fingerprint"] = header.encoder_fingerprint
+            for _ in range(tile_count):
+                tile = reader.read(ArchivedTile)
+                if tile.tensors and ("features" in tile.tensors) != encoded:
+                    raise reader.damaged("it mixes features and pixels")
+                if not plan.outputs.preview:
+                    tile.context.ClearField("true_color")
+                context = TileContext()
+                context.CopyFrom(tile.context)  # A part of `tile` would keep all of it alive.
+                yield Prompt(decode_all(tile.tensors), pooling, context)
+            reader.finish()
+
+
+def _open(job: PreprocessJob, source: Source, stack: ExitStack) -> ArchiveReader:
+    name = source.name or source.path or redact(source.url) or "the upload"
+    most = job.limits.message_bytes
+    if source.HasField("content"):
+        content = source.content
+        return ArchiveReader(lambda at, size: content[at : at + size], len(content), name, most)
+    if source.HasField("url"):
+        from swath.sources.remote import RemoteFile
+
+        remote = RemoteFile(
+            source.url,
+            job.access,
+            max_download_bytes=job.limits.upload_bytes,
+            scratch=job.scratch,
+            check_cancelled=job.check_cancelled,
+        )
+        return ArchiveReader(stack.enter_context(closing(remote)).read, remote.size, name, most)
+    if source.HasField("path"):
+        path = job.access.path(source.path)
+    elif source.HasField("upload") and source.upload < len(job.uploads):
+        path = job.uploads[source.upload]
+    else:
+        raise InvalidInputError(
+            "an archive's source must be a path, a URL, content, or one of the request's "
+            f"{len(job.uploads)} uploads"
+        )
+    read_start(path, name)  # It says what is wrong with a file that cannot be read.
+    file = stack.enter_context(path.open("rb"))
+
+    def read(at: int, size: int) -> bytes:
+        file.seek(at)
+        return file.read(size)
+
+    return ArchiveReader(read, file.seek(0, os.SEEK_END), name, most)
+
+
+def _check_fit(header: ArchiveHeader, model: ModelInfo, reader: ArchiveReader) -> None:
+    if header.version != archive.VERSION:
+        raise InvalidInputError(
+            f"the archive is of version {header.version}; this Swath reads {archive.VERSION}"
+        )
+    if not model.raster.tile_size_px:
+        raise InvalidInputError(f"the model {model.name!r} does not take imagery")
+    stored, wanted = header.raster, model.raster
+    fields = ["bands", "tile_size_px", "date_count"]
+    if header.format == ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING:
+        if not model.encoder_fingerprint or header.encoder_fingerprint != model.encoder_fingerprint:
+            raise InvalidInputError(
+                f"the archive's features come from another encoder, that of {header.model[:80]!r} "
+                f"({header.encoder_fingerprint[:64]}); {model.name!r} has "
+                f"{model.encoder_fingerprint or 'no encoder'}: use a model that shares the "
+                "archive's encoder, or start from the scene"
+            )
+    elif header.format == ARCHIVE_FORMAT_PROCESSOR_OUTPUT:
+        fields += ["needs_location"] * wanted.needs_location
+        fields += ["needs_date", "first_day_of_year"] * wanted.needs_date
+    else:
+        raise reader.damaged(f"its format, {header.format}, is not known")
+    for field in fields:
+        if getattr(stored, field) != getattr(wanted, field):
+            raise InvalidInputError(
+                f"the archive was made for {header.model[:80]!r} with {field} "
+                f"{str(getattr(stored, field))[:200]}, and {model.name!r} has "
+                f"{getattr(wanted, field)}; make it again for this model"
+            )
+
+
+def _plan(
+    job: PreprocessJob, header: ArchiveHeader, reader: ArchiveReader
+) -> tuple[RasterPlan, int]:
+    grid = Grid.checked(header.plan.grid, job.limits)
+    size, overlap = header.raster.tile_size_px, header.plan.overlap_px
+    if overlap > size // 2:
+        raise reader.damaged(f"its overlap of {overlap} px is more than half a tile")
+    outputs = job.request.archive.outputs
+    plan = RasterPlan(
+        grid=header.plan.grid,
+        overlap_px=overlap,
+        outputs=outputs,
+        preview_step_px=header.plan.preview_step_px if outputs.preview else 0,
+    )
+    rows, columns = (tile_starts(length, size, overlap) for length in (grid.height, grid.width))
+    return plan, len(rows) * len(columns)
+
+
+def _warnings(header: ArchiveHeader, model: ModelInfo) -> list[str]:
+    """Reading suits a scene to its model in these two ways, which a replay cannot redo."""
+    stored, wanted = header.raster, model.raster
+    warnings = list(header.warnings)
+    made_for = f"the archive was made for {header.model[:80]!r}, so it was not checked against the"
+    if wanted.pixel_size_m not in (0, stored.pixel_size_m):
+        warnings.append(f"{made_for} {wanted.pixel_size_m:g} m pixels of {model.name!r}")
+    if wanted.product_level not in ("", stored.product_level):
+        warnings.append(f"{made_for} product level of {model.name!r}, {wanted.product_level}")
+    return warnings

@@ -1,0 +1,129 @@
+"""Preprocessors that stop a scene short of a map: at its tensors, its features or its vectors."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import cast
+
+from swath import archive, plugins
+from swath.config import Config
+from swath.errors import InvalidInputError
+from swath.plugins import Plan, PreprocessJob, Prompt
+from swath.tensors import encode_all
+from swath.v1.archive_pb2 import (
+    ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING,
+    ARCHIVE_FORMAT_PROCESSOR_OUTPUT,
+    ArchivedTile,
+    ArchiveFormat,
+    ArchiveHeader,
+)
+from swath.v1.infer_pb2 import Pooling
+from swath.v1.raster_pb2 import RasterPlan, TileContext
+from swath.v1.request_pb2 import IOProcessorRequest
+from swath_preprocess.archive_replay import RasterReplay
+
+
+class _Tiles:
+    """Takes its tiles from `raster-tiles`, or from `raster-replay` if the payload is an archive."""
+
+    def __init__(self, config: Config) -> None:
+        self._scene = plugins.load(plugins.PREPROCESSORS, "raster-tiles")(config)
+        self._replay = RasterReplay(config)
+
+    @contextmanager
+    def _tiles(
+        self, job: PreprocessJob, request: IOProcessorRequest
+    ) -> Iterator[tuple[Plan, Iterator[Prompt]]]:
+        source = self._replay if request.HasField("archive") else self._scene
+        items = source.prepare(replace(job, request=request))
+        with closing(cast(Generator[Plan | Prompt, None, None], items)):
+            yield cast(Plan, next(items)), cast(Iterator[Prompt], items)
+
+
+class ProcessorOutput(_Tiles):
+    """Sends each prompt's tensors around the model, for `raster-archive` to store."""
+
+    def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
+        if job.request.HasField("archive"):
+            raise InvalidInputError(
+                "processor-output takes a scene, and this is an archive already"
+            )
+        with self._tiles(job, _own_request(job, preview=True)) as (plan, prompts):
+            yield _archive_plan(job, plan, ARCHIVE_FORMAT_PROCESSOR_OUTPUT)
+            for prompt in prompts:
+                tile = ArchivedTile(context=cast(TileContext, prompt.context))
+                encode_all(prompt.tensors, tile.tensors)
+                yield Prompt({}, context=tile)
+
+
+class PrecomputedEmbedding(_Tiles):
+    """Asks for each tile's features, for `raster-archive` to store."""
+
+    def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
+        _need_encoder(job, "features")
+        with self._tiles(job, _own_request(job, preview=True)) as (plan, prompts):
+            yield _archive_plan(job, plan, ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING)
+            yield from _asking_for("features", prompts)
+
+
+class GeoEmbedding(_Tiles):
+    """Asks for each tile's vectors, for the postprocessor of the same name."""
+
+    def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
+        _need_encoder(job, "embedding")
+        request, model = _own_request(job, preview=False), job.model.raster
+        if request.HasField("raster") and not request.raster.HasField("overlap_px"):
+            # The least that puts all tiles' patches on one grid, which is usually 0.
+            by_tile = job.options.get("cell") == "tile"
+            request.raster.overlap_px = 0 if by_tile else model.tile_size_px % model.patch_size_px
+        with self._tiles(job, request) as (plan, prompts):
+            yield plan
+            yield from _asking_for("embedding", prompts)
+
+
+def _need_encoder(job: PreprocessJob, task: str) -> None:
+    if task not in job.model.tasks or not job.model.raster.patch_size_px:
+        raise InvalidInputError(
+            f"the model {job.model.name!r} has no encoder of imagery, so it gives no {task}; "
+            "choose a Prithvi model, such as flood-tiny"
+        )
+
+
+def _own_request(job: PreprocessJob, *, preview: bool) -> IOProcessorRequest:
+    """A copy to change. An archive takes the preview's colours along, for whoever replays it."""
+    request = IOProcessorRequest()
+    request.CopyFrom(job.request)
+    payload = request.WhichOneof("payload")
+    if payload not in ("raster", "archive"):
+        raise InvalidInputError(f"this processor takes a scene or an archive, not `{payload}`")
+    outputs = (request.raster if payload == "raster" else request.archive).outputs
+    for name in ("probabilities", "vector", "preview"):
+        if getattr(outputs, name):
+            raise InvalidInputError(f"--{name} belongs to a map, and this processor makes none")
+    outputs.preview = preview
+    return request
+
+
+def _archive_plan(job: PreprocessJob, plan: Plan, kind: ArchiveFormat.ValueType) -> Plan:
+    encoded = kind == ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING
+    header = ArchiveHeader(
+        version=archive.VERSION,
+        format=kind,
+        model=job.model.name,
+        raster=job.model.raster,
+        encoder_fingerprint=job.model.encoder_fingerprint if encoded else "",
+        plan=cast(RasterPlan, plan.details),
+        warnings=plan.warnings,
+    )
+    header.plan.ClearField("outputs")
+    for each in plan.assumptions:
+        header.decisions.add(subject=each.subject, value=each.value, reason=each.reason)
+    return replace(plan, details=header)
+
+
+def _asking_for(task: str, prompts: Iterator[Prompt]) -> Iterator[Prompt]:
+    for prompt in prompts:
+        pooling = Pooling()
+        pooling.CopyFrom(prompt.pooling)
+        pooling.task = task
+        yield replace(prompt, pooling=pooling)
