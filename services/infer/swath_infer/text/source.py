@@ -27,7 +27,8 @@ def is_transformers_model(source: str) -> bool:
         elif find_spec("huggingface_hub"):
             from huggingface_hub import hf_hub_download
 
-            path = Path(hf_hub_download(source, "config.json"))
+            repository, _, revision = source.partition("@")
+            path = Path(hf_hub_download(repository, "config.json", revision=revision or None))
         else:
             return False
         config = json.loads(path.read_bytes())
@@ -37,16 +38,17 @@ def is_transformers_model(source: str) -> bool:
     return isinstance(config, dict) and "model_type" in config and "pretrained_cfg" not in config
 
 
-def fetch(source: str, revision: str = "") -> tuple[Path, str]:
+def fetch(source: str) -> tuple[Path, str]:
     """The model's folder, and its commit if it came from the Hub. No code is ever fetched."""
     if Path(source).is_dir():
         folder, commit = Path(source).absolute(), ""
     else:
         patterns = [pattern for pattern in MODEL_FILES if pattern not in _PICKLES]
-        folder = download(source, patterns, revision)
+        repository, _, revision = source.partition("@")
+        folder = download(repository, patterns, revision)
         commit = folder.name
         if not any(folder.glob(_SAFETENSORS[0])):
-            download(source, _PICKLES, commit)
+            download(repository, _PICKLES, commit)
     if not is_transformers_model(str(folder)):
         raise SetupError(f"{source!r} is not a transformers model: no config.json has a model_type")
     return folder, commit
