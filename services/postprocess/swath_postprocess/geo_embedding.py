@@ -22,7 +22,9 @@ class GeoEmbedding:
 
     def fold(self, job: PostprocessJob, outputs: Iterator[Output]) -> Folded:
         layout, patch = Layout.of(job), job.model.raster.patch_size_px
-        dimensions = feature_shape(job)[1]
+        _, dimensions, side, _ = feature_shape(job)
+        if side * patch != layout.tile_size:
+            raise InvalidInputError(f"{side} patches of {patch} px do not make the model's tile")
         by_tile = _is_by_tile(job)
         cell = layout.tile_size if by_tile else patch
         cells = _cell_layout(layout, cell)
@@ -31,13 +33,10 @@ class GeoEmbedding:
         metadata = provenance(job, layout.plan.outputs.record)
         metadata.add("SWATH_ENCODER", job.model.encoder_fingerprint)
         blender, vector_count = Blender(cells, job.scratch, logits=False), 0
-        side = -(-layout.tile_size // patch)
 
         with cog.CogWriter(job, grid, dimensions, np.float32, metadata) as raster:
             for tile in layout.tiles(job, outputs):
                 place = _in_cells(tile, cell)
-                if place.row not in cells.rows or place.column not in cells.columns:
-                    continue  # A sliver inside the last patches of the tile before it.
                 clear, inside = _pixels_by_patch(tile, patch)
                 vectors = None
                 if tile.tensors and clear.any():
@@ -71,18 +70,15 @@ def _is_by_tile(job: PostprocessJob) -> bool:
 
 def _cell_layout(layout: Layout, cell: int) -> Layout:
     """The same tiles, measured in cells."""
-    side, grid = -(-layout.tile_size // cell), layout.grid.coarsened(cell)
-    if layout.tile_count == 1:
-        return Layout(layout.plan, grid, side, 0)
-    overlap = side - layout.stride // cell
-    if layout.stride % cell or 2 * overlap > side:
-        least = layout.tile_size % cell
-        usable = range(least, (side // 2 - (least > 0)) * cell + least + 1, cell)
+    overlap = layout.overlap if layout.tile_count > 1 else 0
+    if overlap % cell:
+        choices = "0" if cell == layout.tile_size else f"0, or a multiple of {cell}"
         raise InvalidInputError(
-            f"an overlap of {layout.overlap} px does not put all tiles' {cell} px cells on one "
-            f"grid; use --overlap {' or '.join(map(str, usable[:3])) or least}"
+            f"an overlap of {overlap} px does not put all tiles' {cell} px cells on one grid; "
+            f"--overlap must be {choices}"
         )
-    return Layout(layout.plan, grid, side, overlap)
+    grid = layout.grid.coarsened(cell)
+    return Layout(layout.plan, grid, layout.tile_size // cell, overlap // cell)
 
 
 def _in_cells(tile: Tile, cell: int) -> Tile:

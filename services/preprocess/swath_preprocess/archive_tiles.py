@@ -71,21 +71,29 @@ class GeoEmbedding(_Tiles):
 
     def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
         _need_encoder(job, "embedding")
-        request, model = _own_request(job, preview=False), job.model.raster
+        request = _own_request(job, preview=False)
         if request.HasField("raster") and not request.raster.HasField("overlap_px"):
-            # The least that puts all tiles' patches on one grid, which is usually 0.
-            by_tile = job.options.get("cell") == "tile"
-            request.raster.overlap_px = 0 if by_tile else model.tile_size_px % model.patch_size_px
+            request.raster.overlap_px = 0
         with self._tiles(job, request) as (plan, prompts):
             yield plan
             yield from _asking_for("embedding", prompts)
 
 
 def _need_encoder(job: PreprocessJob, task: str) -> None:
-    if task not in job.model.tasks or not job.model.raster.patch_size_px:
+    model = job.model
+    if not model.raster.patch_size_px:
         raise InvalidInputError(
-            f"the model {job.model.name!r} has no encoder of imagery, so it gives no {task}; "
+            f"the model {model.name!r} has no encoder of imagery, so it gives no {task}; "
             "choose a Prithvi model, such as flood-tiny"
+        )
+    if model.raster.tile_size_px % model.raster.patch_size_px and task == "embedding":
+        raise InvalidInputError(
+            f"the patches of {model.name!r} do not line up with its pixels; build it with a "
+            f"--tile-size that is a multiple of {model.raster.patch_size_px}"
+        )
+    if task not in model.tasks:
+        raise InvalidInputError(
+            f"the model {model.name!r} has no task {task!r}; it has {', '.join(model.tasks)}"
         )
 
 

@@ -70,11 +70,14 @@ class CogWriter:
             side //= 2
         self._side = side
         self._levels: list[_Level] = []
-        while not self._levels or self._levels[-1].offsets.size > 1:
+        while True:
             blocks = (-(-height // side), -(-width // side))
             self._levels.append(
                 _Level(height, width, np.zeros(blocks, "i8"), np.zeros(blocks, "<u4"))
             )
+            # Readers tell an overview's scale by its width, so it must be narrower.
+            if blocks == (1, 1) or width == 1:
+                break
             height, width = -(-height // 2), -(-width // 2)
         self._unfinished = Shelf(job.scratch)
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES, dir=str(job.scratch))  # noqa: SIM115
