@@ -29,7 +29,7 @@ def build(
     precision: Annotated[
         str,
         typer.Option(
-            help="auto (the fastest that passes the gate), float32, int8, int8-per-token or bfloat16."
+            help="auto (the fastest that passes the gate), float32, int8, int8-per-token, ..."
         ),
     ] = "auto",
     bands: Annotated[str, typer.Option(help="The model's bands in order: BLUE,GREEN,...")] = "",
@@ -116,7 +116,7 @@ def _build_rows(manifest: "Manifest") -> Rows:
     for trial in accuracy.trials:
         figures = [f"gate {trial.verdict}"]
         if trial.agreement is not None:
-            figures.append(f"{trial.agreement:.3%} of pixels agree")
+            figures.append(f"{trial.agreement:.3%} of pixels agree in {trial.gate_tiles} tiles")
         figures += [f"{name} IoU {iou:.4f}" for name, iou in trial.class_iou.items()]
         if trial.score_error is not None:
             figures.append(f"score error {trial.score_error:.2%}")

@@ -107,6 +107,8 @@ class Trial(Record):
     """One variant, measured against the float32 TerraTorch model."""
 
     precision: str
+    calibration_tiles: int
+    gate_tiles: int
     seconds_per_tile: float
     score_error: float | None
     """The root mean square error of the scores, as a share of their spread; None if not finite."""
@@ -122,8 +124,6 @@ class Accuracy(Record):
 
     float32_error: float
     """The largest difference between the float32 graphs' scores and TerraTorch's, on one tile."""
-    calibration_tiles: int = 0
-    gate_tiles: int = 0
     trials: tuple[Trial, ...] = ()
     decision: str
 
@@ -157,11 +157,19 @@ class Manifest(Record):
             tasks=tasks,
             inputs=input_specs(raster, self.feature_shape),
             parallel_prompts=parallel_prompts,
-            notice=self.blueprint.notice,
+            notice=self._notice(precision),
             raster=raster,
             max_items={"raster": 1},
             encoder_fingerprint=self.encoder_fingerprint,
         )
+
+    def _notice(self, precision: str) -> str:
+        notices = [self.blueprint.notice]
+        for trial in self.accuracy.trials:
+            if trial.precision == precision == self.variant.precision and trial.verdict != "passed":
+                outcome = "failed" if trial.verdict == "failed" else "has not been through"
+                notices.append(f"This {precision} build {outcome} the accuracy gate.")
+        return " ".join(filter(None, notices))
 
 
 def digest(*values: object) -> str:

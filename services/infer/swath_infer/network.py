@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from swath.errors import InvalidInputError
+from swath_infer.building.blueprint import check_model_args
 from swath_infer.manifest import Blueprint, Imagery
 
 _REARRANGING_NECKS = (SelectIndices, ReshapeTokensToImage, PermuteDims)
@@ -21,6 +22,7 @@ _REARRANGING_NECKS = (SelectIndices, ReshapeTokensToImage, PermuteDims)
 
 def make_model(blueprint: Blueprint, state: Mapping[str, Tensor]) -> Any:
     """TerraTorch's own float32 model, with every weight taken from `state`."""
+    check_model_args(blueprint.model_args)
     try:
         with warnings.catch_warnings(action="ignore"):
             model = EncoderDecoderFactory().build_model(
@@ -124,5 +126,5 @@ class Head(_Half):
         scores: Tensor = self.model.head(self.model.decoder(maps))
         if self.model.rescale and scores.shape[-2:] != padded:
             scores = functional.interpolate(scores, size=padded, mode="bilinear")
-        scores = center_crop(scores, (self.tile_size_px, self.tile_size_px))
-        return scores
+        cropped: Tensor = center_crop(scores, (self.tile_size_px, self.tile_size_px))
+        return cropped

@@ -24,8 +24,13 @@ def score_error(scores: Array, expected: Array) -> float:
     return math.sqrt(np.square(scores - expected, dtype=np.float64).mean() / max(spread, 1e-30))
 
 
+def thinned(scores: Array) -> Array:
+    """Enough of a tile's scores to measure an error by, even with many classes."""
+    return scores[:, ::_STEP_PX, ::_STEP_PX].copy()
+
+
 def write_probe(folder: Path, inputs: Tensors, float32_scores: Array) -> None:
-    arrays = {**inputs, "scores": float32_scores[:, ::_STEP_PX, ::_STEP_PX]}
+    arrays = {**inputs, "scores": thinned(float32_scores)}
     np.savez_compressed(folder / PROBE, allow_pickle=False, **arrays)
 
 
@@ -33,7 +38,7 @@ def probe_error(folder: Path, graphs: Graphs) -> float:
     with np.load(folder / PROBE) as stored:
         inputs = dict(stored)
     expected = inputs.pop("scores")
-    return score_error(graphs.scores(inputs)[:, ::_STEP_PX, ::_STEP_PX], expected)
+    return score_error(thinned(graphs.scores(inputs)), expected)
 
 
 def passes_probe(folder: Path, variant: Variant, graphs: Graphs) -> bool:

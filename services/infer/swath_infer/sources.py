@@ -19,7 +19,7 @@ PUBLISHED = {
 BUILT_IN = (*PUBLISHED, FLOOD_TINY, WATER_INDEX)
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
-_EXTRA_MODULES = ("terratorch", "huggingface_hub", "onnxscript", "nncf")
+_EXTRA_MODULES = ("terratorch", "huggingface_hub", "onnxscript", "safetensors")
 
 Report = Callable[[str], None]
 

@@ -1,9 +1,9 @@
 """What a TerraTorch config says about its model. What it leaves open is an error, never a guess."""
 
 import importlib
-import json
 import re
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -110,27 +110,42 @@ def _terratorch_class(settings: dict[str, Any], key: str) -> str:
 
 
 def _model_args(task_args: dict[str, Any]) -> dict[str, Any]:
-    """Arguments that every supported TerraTorch takes, and that fetch and import nothing."""
+    """The arguments in a form that every supported TerraTorch takes."""
     if task_args.get("model_factory") != "EncoderDecoderFactory":
         factory = task_args.get("model_factory")
         raise InvalidInputError(f"model_factory is {factory!r}; Swath runs EncoderDecoderFactory")
     args = dict(task_args["model_args"])
     for part in ("backbone", "decoder", "head"):
         args |= {f"{part}_{k}": v for k, v in (args.pop(f"{part}_kwargs", None) or {}).items()}
-    if not re.fullmatch(r"(terratorch_)?prithvi_eo_\w+", str(args.get("backbone"))):
-        raise InvalidInputError(
-            f"the backbone is {args.get('backbone')!r}; Swath runs prithvi_eo_*"
-        )
     args.pop("backbone_ckpt_path", None)
     args["backbone_pretrained"] = False
     # Later releases of TerraTorch have these layers only as a neck.
     if args.pop("decoder_scale_modules", False):
         args["necks"] = [*(args.get("necks") or ()), {"name": PYRAMID_NECK}]
-    allowed = {f"torch.nn.{name}" for name in _ACTIVATIONS}
-    for path in re.findall(r'"([A-Za-z_]\w*(?:\.\w+)+)"', json.dumps(args)):
-        if path not in allowed:
-            raise InvalidInputError(f"model_args names {path!r}, which is outside TerraTorch")
+    check_model_args(args)
     return args
+
+
+def check_model_args(args: dict[str, Any]) -> None:
+    """Refuse whatever would make TerraTorch download a model or import other code."""
+    if not re.fullmatch(r"(terratorch_)?prithvi_eo_\w+", str(args.get("backbone"))):
+        raise InvalidInputError(
+            f"the backbone is {args.get('backbone')!r}; Swath runs prithvi_eo_*"
+        )
+    if args.get("backbone_pretrained") or "backbone_kwargs" in args:
+        raise InvalidInputError("model_args must not ask for pretrained weights")
+    allowed = {f"torch.nn.{name}" for name in _ACTIVATIONS}
+    for text in _strings(args):
+        if "." in text and text not in allowed:
+            raise InvalidInputError(f"model_args names {text!r}, which is outside TerraTorch")
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def _outputs(

@@ -11,11 +11,10 @@ from swath.config import Config
 from swath.errors import InvalidInputError, SwathError
 from swath_infer.building.blueprint import Choices, read_blueprint
 from swath_infer.building.hub import HubModel
+from swath_infer.building.precisions import check_precision
 from swath_infer.building.terratorch_folder import pick_checkpoint, read_config
 from swath_infer.manifest import MANIFEST, Blueprint, Manifest, is_built, read_manifest
 from swath_infer.sources import Report, locate, report_to_stderr, require_terratorch
-
-PRECISIONS = ("auto", "float32", "int8", "int8-per-token", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,7 @@ def build(
     report: Report = report_to_stderr,
 ) -> Manifest:
     """Build a TerraTorch folder or a Hugging Face id into `output`."""
-    if precision not in PRECISIONS:
-        raise InvalidInputError(f"--precision is {precision!r}; it takes {', '.join(PRECISIONS)}")
+    check_precision(precision)
     if samples is not None and not samples.is_dir():
         raise InvalidInputError(f"--samples {str(samples)!r} is not a folder")
     origin = locate(source)

@@ -14,10 +14,12 @@ from swath_infer.building.export import hash_weights, write_graph, write_weights
 from swath_infer.building.gate import Gate
 from swath_infer.building.samples import Sample
 from swath_infer.building.terratorch_folder import read_checkpoint
+from swath_infer.building.variants import choose_variant
 from swath_infer.engines.options import usable_cores
-from swath_infer.manifest import Blueprint, Manifest, Variant, digest
+from swath_infer.manifest import FLOAT32, PROBE, Accuracy, Blueprint, Manifest, Variant, digest
 from swath_infer.network import example_inputs, make_model, terratorch_scores
 from swath_infer.openvino_runtime import Graphs
+from swath_infer.probe import write_probe
 from swath_infer.rewrites import fast_halves
 from swath_infer.sources import Report
 
@@ -47,14 +49,17 @@ def convert(
     noise = {name: value.numpy() for name, value in example_inputs(blueprint.imagery).items()}
     example = samples[0].inputs if samples else noise
     expected = reference(example)
-    gate = Gate(blueprint, precision, samples, (example, expected), reference, report)
+    gate = Gate(blueprint, samples if precision != FLOAT32 else (), reference, report)
 
     report("Exporting the float32 graphs")
     feature_shape, split = _write_graphs(model, blueprint, folder, example)
     patch_size_px = int(np.ravel(model.patch_size)[-1])
-    model = None
+    model = None  # Its memory is needed for the variants.
     float32_error = _check_float32(folder, example, expected)
-    variant, accuracy = gate.choose(folder, float32_error)
+    write_probe(folder, example, expected)
+    variant, trials, decision = choose_variant(folder, precision, gate, report)
+    if variant.precision == FLOAT32:
+        (folder / PROBE).unlink()
 
     files = sorted(folder.iterdir())
     return Manifest(
@@ -65,7 +70,7 @@ def convert(
         fingerprint=digest(blueprint.model_dump(), [_hash_file(path) for path in files]),
         encoder_fingerprint=_encoder_fingerprint(blueprint, encoder_weights, split),
         variant=variant,
-        accuracy=accuracy,
+        accuracy=Accuracy(float32_error=float32_error, trials=trials, decision=decision),
         file_bytes={path.name: path.stat().st_size for path in files},
     )
 

@@ -52,6 +52,7 @@ def write_graph(path: Path, half: nn.Module, inputs: Mapping[str, Tensor], outpu
         )
     assert program is not None
     model = program.model
+    passes.IdentityEliminationPass()(model)  # OpenVINO does not fold constants through one.
     passes.RemoveUnusedNodesPass()(model)
     _point_at_weights(model.graph, path.parent / WEIGHTS)
     for node in model.graph.all_nodes():

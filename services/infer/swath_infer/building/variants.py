@@ -1,0 +1,116 @@
+"""Making variants below float32, and choosing the one that a built model keeps."""
+
+import math
+import tempfile
+import time
+from pathlib import Path
+
+from swath.errors import InvalidInputError
+from swath.tensors import Tensors
+from swath_infer.building import int8
+from swath_infer.building.gate import Gate
+from swath_infer.building.precisions import AUTO, RECIPES, Recipe
+from swath_infer.engines.options import usable_cores
+from swath_infer.manifest import FLOAT32, Trial, Variant
+from swath_infer.openvino_runtime import PARTS, Graphs, ov
+from swath_infer.probe import probe_error
+from swath_infer.sources import Report
+
+
+def choose_variant(
+    folder: Path, precision: str, gate: Gate, report: Report
+) -> tuple[Variant, tuple[Trial, ...], str]:
+    """Leave the chosen variant's files in `folder`. Returns it, every trial, and the reason."""
+    if precision == FLOAT32:
+        return Variant(), (), "float32 was asked for"
+    if precision == AUTO and gate.why_not_applicable():
+        return Variant(), (), f"float32 was kept: {gate.why_not_applicable()}"
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        workshop = _Workshop(folder, Path(scratch), gate, report)
+        if precision == AUTO:
+            variant, trials, decision = _fastest_that_passes(workshop, gate)
+        else:
+            variant, trial = workshop.try_out(precision, RECIPES[precision])
+            trials, decision = (trial,), f"{precision} was asked for"
+            if trial.score_error is None:
+                raise InvalidInputError(f"in {precision} the model's scores are not finite")
+        if variant.graphs == "xml":
+            for path in workshop.graphs_folder(RECIPES[variant.precision]).iterdir():
+                path.rename(folder / path.name)
+    return variant, trials, decision
+
+
+class _Workshop:
+    def __init__(self, folder: Path, scratch: Path, gate: Gate, report: Report) -> None:
+        self._folder, self._scratch, self._gate, self._report = folder, scratch, gate, report
+
+    def graphs_folder(self, recipe: Recipe) -> Path:
+        """The folder of a recipe's graphs, which are made when they are first asked for."""
+        if recipe.int8 is None:
+            return self._folder
+        target = self._scratch / recipe.int8
+        if target.exists():
+            return target
+        batches: list[Tensors] = self._gate.calibration
+        if recipe.int8 == "calibrated" and not batches:
+            raise InvalidInputError(
+                "this precision is calibrated on real scenes: give --samples, "
+                "or --precision int8-per-token, which needs none"
+            )
+        target.mkdir()
+        for part in PARTS:
+            graph = int8.read_graph(self._folder / f"{part}.onnx")
+            if recipe.int8 == "calibrated":
+                ranges, outputs = int8.measure_ranges(graph, batches)
+                batches = [{"features": output} for output in outputs]
+                int8.calibrated(graph, ranges)
+            else:
+                int8.per_token(graph)
+            ov.save_model(graph, target / f"{part}.xml", compress_to_fp16=False)
+        return target
+
+    def try_out(self, precision: str, recipe: Recipe) -> tuple[Variant, Trial]:
+        self._report(f"Trying {precision}")
+        variant = Variant(
+            precision=precision,
+            graphs="xml" if recipe.int8 else "onnx",
+            float_type=recipe.float_type,
+        )
+        graphs = Graphs(self.graphs_folder(recipe), variant, threads=usable_cores())
+        error = probe_error(self._folder, graphs)
+        calibrated = recipe.int8 == "calibrated"
+        trial = self._gate.measure(precision, graphs.scores, calibrated=calibrated) or Trial(
+            precision=precision,
+            calibration_tiles=len(self._gate.calibration) if calibrated else 0,
+            gate_tiles=0,
+            seconds_per_tile=self.seconds_per_tile(graphs),
+            score_error=error if math.isfinite(error) else None,
+            verdict="not applied",
+        )
+        return variant.model_copy(update={"probe_error": error}), trial
+
+    def seconds_per_tile(self, graphs: Graphs | None = None) -> float:
+        """The better of two runs of the probe, in float32 unless other graphs are given."""
+        graphs = graphs or Graphs(self._folder, Variant(), threads=usable_cores())
+        seconds = []
+        for _ in range(2):
+            started = time.perf_counter()
+            probe_error(self._folder, graphs)
+            seconds.append(time.perf_counter() - started)
+        return min(seconds)
+
+
+def _fastest_that_passes(workshop: _Workshop, gate: Gate) -> tuple[Variant, tuple[Trial, ...], str]:
+    tried = [
+        workshop.try_out(precision, recipe)
+        for precision, recipe in RECIPES.items()
+        if recipe.runs_here and not gate.why_not_applicable(calibrated=recipe.int8 == "calibrated")
+    ]
+    trials = tuple(trial for _, trial in tried)
+    passed = [(variant, trial) for variant, trial in tried if trial.verdict == "passed"]
+    if not passed:
+        return Variant(), trials, "float32 was kept: no other precision passed the gate"
+    variant, trial = min(passed, key=lambda entry: entry[1].seconds_per_tile)
+    if workshop.seconds_per_tile() <= trial.seconds_per_tile:
+        return Variant(), trials, "float32 was kept: nothing that passed the gate was faster"
+    return variant, trials, f"{variant.precision} was the fastest that passed the gate"
