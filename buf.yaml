@@ -8,6 +8,7 @@ lint:
     - SERVICE_SUFFIX
   ignore_only:
     RPC_REQUEST_STANDARD_NAME: [protos/swath/v1/gateway.proto]
+    RPC_REQUEST_RESPONSE_UNIQUE: [protos/swath/v1/gateway.proto, protos/swath/v1/preprocess.proto]
     RPC_RESPONSE_STANDARD_NAME: [protos/swath/v1/gateway.proto]
 breaking:
   use: [FILE]

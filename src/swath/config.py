@@ -2,8 +2,9 @@
 
 import difflib
 import os
+import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -41,6 +42,15 @@ def _as_list(value: object) -> object:
     return [item.strip() for item in value.split(",") if item] if isinstance(value, str) else value
 
 
+def _as_token(value: object) -> object:
+    """A token that was read from a file usually ends in a newline."""
+    text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+    if not re.fullmatch(r"[!-~]+", text.strip()):
+        raise ValueError("a token must be printable ASCII, with no spaces, and not empty")
+    return text.strip()
+
+
+Token = Annotated[SecretStr, BeforeValidator(_as_token)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Strings = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_as_list)]
@@ -69,6 +79,8 @@ class ProcessorConfig(Section):
 
     preprocess: str
     postprocess: str
+    replay: str = ""
+    """The preprocessor for a request whose payload is an archive."""
     options: dict[str, JsonValue] = {}
 
 
@@ -99,6 +111,8 @@ class ServerTls(Section):
 
 class Stages(Section):
     tls: ClientTls | None = None
+    token: Token | None = None
+    """The bearer token to send to the stages; by default, `server.token`."""
     preprocess: StageConfig = StageConfig()
     infer: StageConfig = StageConfig()
     postprocess: StageConfig = StageConfig()
@@ -117,13 +131,24 @@ class ServerConfig(Section):
     tls: ServerTls | None = None
     insecure: bool = False
     """Allows a host other than loopback with neither a token nor mutual TLS."""
-    token: SecretStr | None = None
-    """A bearer token that every call must carry, and that is sent on to the other stages."""
+    token: Token | None = None
+    """A bearer token that every call must carry."""
     drain_seconds: PositiveFloat = 600
     """How long running jobs get to finish after SIGTERM."""
     log_format: Literal["text", "json"] = "text"
     otlp_endpoint: str = ""
     """An OpenTelemetry collector's gRPC URL, to send traces to."""
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.token or (self.tls and self.tls.client_ca))
+
+
+class ClientConfig(Section):
+    """How `swath run --server` and the Python clients call a gateway."""
+
+    token: Token | None = None
+    tls: ClientTls | None = None
 
 
 class Allow(Section):
@@ -137,6 +162,8 @@ class Allow(Section):
 
 class Limits(Section):
     message_bytes: Annotated[ByteSize, Field(ge=2**20, lt=2**31)] = ByteSize(64 * 2**20)
+    output_bytes: Annotated[ByteSize, Field(ge=2**20, lt=2**31)] = ByteSize(2**30)
+    """One prompt's output, on its way to postprocess."""
     upload_bytes: Size = ByteSize(8 * 2**30)
     upload_files: PositiveInt = 1024
     spool_bytes: Size = ByteSize(32 * 2**30)
@@ -153,18 +180,18 @@ class Limits(Section):
     """All requests that one gateway holds in memory."""
     jobs: PositiveInt = 32
     """Jobs that one process runs at once."""
+    waiting_jobs: NonNegativeInt = 64
+    """Jobs that may upload, or wait for their turn, at one gateway."""
+    waiting_prompts: PositiveInt = 256
+    """Prompts that may wait for one model in one infer replica."""
     restarts: NonNegativeInt = 2
-    """How often a job starts over after losing its preprocess or postprocess replica."""
+    """How often a job or a prompt is sent again after losing its replica."""
+    outage_seconds: PositiveInt = 10
+    """How long a job waits for a stage that has no replica to take it."""
     idle_seconds: PositiveInt = 120
-    """How long an upload may send nothing."""
+    """How long a client may neither send nor read what it should."""
     prompt_seconds: PositiveInt = 900
     """How long one infer replica may hold a prompt, waiting included."""
-
-
-BUILT_IN_PROCESSORS = {
-    "segmentation": ProcessorConfig(preprocess="raster-tiles", postprocess="raster-mosaic"),
-    "regression": ProcessorConfig(preprocess="raster-tiles", postprocess="raster-mosaic"),
-}
 
 
 def _user_cache() -> Path:
@@ -183,6 +210,7 @@ class Config(BaseSettings):
     processors: dict[str, ProcessorConfig] = {}
     stages: Stages = Stages()
     server: ServerConfig = ServerConfig()
+    client: ClientConfig = ClientConfig()
     allow: Allow = Allow()
     limits: Limits = Limits()
     cache_dir: Path = Field(default_factory=_user_cache)
@@ -213,7 +241,7 @@ def load_config(path: str | os.PathLike[str] | None = None, **overrides: Any) ->
         raise InvalidInputError(f"a SWATH_ variable is not valid JSON: {error}") from None
 
 
-def describe_invalid(error: ValidationError, schema: type[BaseModel]) -> str:
+def describe_invalid(error: ValidationError, schema: type[BaseModel] | Collection[str]) -> str:
     """One line on what is wrong with some settings. It leaves out values, which may be secret."""
     problems = []
     for problem in error.errors():
@@ -221,15 +249,19 @@ def describe_invalid(error: ValidationError, schema: type[BaseModel]) -> str:
         if problem["type"] != "extra_forbidden":
             problems.append(f"{key}: {problem['msg']}" if key else problem["msg"])
             continue
-        described = schema.model_json_schema()
-        sections = [described, *described.get("$defs", {}).values()]
-        known = {name for section in sections for name in section.get("properties", ())}
+        known = _keys(schema) if isinstance(schema, type) else set(schema)
         typed = str(problem["loc"][-1])
         close = difflib.get_close_matches(typed, known - {typed}, n=1)
         problems.append(
             f"unknown key {key!r}" + (f" (did you mean {close[0]!r}?)" if close else "")
         )
     return "; ".join(problems)
+
+
+def _keys(schema: type[BaseModel]) -> set[str]:
+    described = schema.model_json_schema()
+    sections = [described, *described.get("$defs", {}).values()]
+    return {name for section in sections for name in section.get("properties", ())}
 
 
 class _StrictLoader(yaml.SafeLoader):

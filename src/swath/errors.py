@@ -4,7 +4,7 @@ import errno
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import ClassVar, Self
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +22,10 @@ class SwathError(Exception):
 
     def __str__(self) -> str:
         return f"{self.stage}: {self.message}" if self.stage else self.message
+
+    def detached(self) -> Self:
+        """A copy to keep. The original's traceback holds every tensor in the frames it crossed."""
+        return type(self)(self.message, stage=self.stage)
 
 
 class InvalidInputError(SwathError):
@@ -78,6 +82,10 @@ class UnavailableError(SwathError):
     status = "UNAVAILABLE"
 
 
+class ReplicaLostError(UnavailableError):
+    """The connection to a replica broke while it had the work, which another may do again."""
+
+
 class DeadlineError(SwathError):
     """The job, or one wait inside it, ran out of time."""
 
@@ -96,19 +104,28 @@ def error_for_status(status: str) -> type[SwathError]:
 
 
 @contextmanager
+def reporting_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise ExhaustedError(f"the disk is full ({error.strerror})") from error
+        raise
+
+
+@contextmanager
 def blame(stage: str) -> Iterator[None]:
     """Turn whatever is raised inside into a `SwathError` that names `stage`.
 
     The text of an unexpected exception can hold paths or secrets, so it goes to the log alone.
     """
     try:
-        yield
+        with reporting_full_disk():
+            yield
     except SwathError as error:
         error.stage = error.stage or stage
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise ExhaustedError("the disk is full", stage=stage) from error
         logger.exception("unexpected failure in %s", stage)
         message = f"unexpected {type(error).__name__}; the log of this stage has the cause"
         raise SwathError(message, stage=stage) from error

@@ -15,6 +15,7 @@ from typing import Any, Protocol, runtime_checkable
 from google.protobuf.message import Message
 
 from swath.access import Access
+from swath.cache import ProcessingCache
 from swath.config import Config, Limits, ModelConfig
 from swath.errors import AbortedError, NotFoundError, SetupError
 from swath.tensors import Tensors
@@ -52,6 +53,7 @@ class PreprocessJob(Job):
     """The files that came with the request, by number."""
     access: Access
     """Ask it before opening any path or URL that the request names."""
+    cache: ProcessingCache = field(default_factory=ProcessingCache)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,12 +24,13 @@ _sym_db = _symbol_database.Default()
 
 from swath.v1 import infer_pb2 as swath_dot_v1_dot_infer__pb2
 from swath.v1 import model_pb2 as swath_dot_v1_dot_model__pb2
+from swath.v1 import preprocess_pb2 as swath_dot_v1_dot_preprocess__pb2
 from swath.v1 import request_pb2 as swath_dot_v1_dot_request__pb2
 from swath.v1 import stream_pb2 as swath_dot_v1_dot_stream__pb2
 from swath.v1 import tensor_pb2 as swath_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16swath/v1/gateway.proto\x12\x08swath.v1\x1a\x14swath/v1/infer.proto\x1a\x14swath/v1/model.proto\x1a\x16swath/v1/request.proto\x1a\x15swath/v1/stream.proto\x1a\x15swath/v1/tensor.proto\"\x95\x01\n\x14ProcessStreamRequest\x12/\n\x07request\x18\x01 \x01(\x0b\x32\x1c.swath.v1.IOProcessorRequestH\x00\x12&\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x15.swath.v1.UploadChunkH\x00\x12\x1c\n\x03\x65nd\x18\x03 \x01(\x0b\x32\r.swath.v1.EndH\x00\x42\x06\n\x04part\"\xa2\x01\n\x15ProcessStreamResponse\x12&\n\x08progress\x18\x01 \x01(\x0b\x32\x12.swath.v1.ProgressH\x00\x12&\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x15.swath.v1.ResultChunkH\x00\x12\x31\n\x08response\x18\x03 \x01(\x0b\x32\x1d.swath.v1.IOProcessorResponseH\x00\x42\x06\n\x04part\"7\n\x08Progress\x12\x14\n\x0c\x64one_prompts\x18\x01 \x01(\r\x12\x15\n\rtotal_prompts\x18\x02 \x01(\r\"\xdd\x01\n\x0bPoolRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x07pooling\x18\x02 \x01(\x0b\x32\x11.swath.v1.Pooling\x12\x33\n\x07tensors\x18\x03 \x03(\x0b\x32\".swath.v1.PoolRequest.TensorsEntry\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\x05\x1a@\n\x0cTensorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.swath.v1.Tensor:\x02\x38\x01\"\x95\x01\n\x0cPoolResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x34\n\x07tensors\x18\x02 \x03(\x0b\x32#.swath.v1.PoolResponse.TensorsEntry\x1a@\n\x0cTensorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.swath.v1.Tensor:\x02\x38\x01\"\x13\n\x11ListModelsRequest\"\xcd\x01\n\x12ListModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.swath.v1.ModelInfo\x12\x12\n\nprocessors\x18\x02 \x03(\t\x12\x38\n\x06limits\x18\x03 \x03(\x0b\x32(.swath.v1.ListModelsResponse.LimitsEntry\x12\x15\n\rdefault_model\x18\x04 \x01(\t\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\xa7\x02\n\x07Gateway\x12\x46\n\x07Process\x12\x1c.swath.v1.IOProcessorRequest\x1a\x1d.swath.v1.IOProcessorResponse\x12T\n\rProcessStream\x12\x1e.swath.v1.ProcessStreamRequest\x1a\x1f.swath.v1.ProcessStreamResponse(\x01\x30\x01\x12\x35\n\x04Pool\x12\x15.swath.v1.PoolRequest\x1a\x16.swath.v1.PoolResponse\x12G\n\nListModels\x12\x1b.swath.v1.ListModelsRequest\x1a\x1c.swath.v1.ListModelsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16swath/v1/gateway.proto\x12\x08swath.v1\x1a\x14swath/v1/infer.proto\x1a\x14swath/v1/model.proto\x1a\x19swath/v1/preprocess.proto\x1a\x16swath/v1/request.proto\x1a\x15swath/v1/stream.proto\x1a\x15swath/v1/tensor.proto\"\x95\x01\n\x14ProcessStreamRequest\x12/\n\x07request\x18\x01 \x01(\x0b\x32\x1c.swath.v1.IOProcessorRequestH\x00\x12&\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x15.swath.v1.UploadChunkH\x00\x12\x1c\n\x03\x65nd\x18\x03 \x01(\x0b\x32\r.swath.v1.EndH\x00\x42\x06\n\x04part\"\xa2\x01\n\x15ProcessStreamResponse\x12&\n\x08progress\x18\x01 \x01(\x0b\x32\x12.swath.v1.ProgressH\x00\x12&\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x15.swath.v1.ResultChunkH\x00\x12\x31\n\x08response\x18\x03 \x01(\x0b\x32\x1d.swath.v1.IOProcessorResponseH\x00\x42\x06\n\x04part\"7\n\x08Progress\x12\x14\n\x0c\x64one_prompts\x18\x01 \x01(\r\x12\x15\n\rtotal_prompts\x18\x02 \x01(\r\"\xdd\x01\n\x0bPoolRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x07pooling\x18\x02 \x01(\x0b\x32\x11.swath.v1.Pooling\x12\x33\n\x07tensors\x18\x03 \x03(\x0b\x32\".swath.v1.PoolRequest.TensorsEntry\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\x05\x1a@\n\x0cTensorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.swath.v1.Tensor:\x02\x38\x01\"\x95\x01\n\x0cPoolResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12\x34\n\x07tensors\x18\x02 \x03(\x0b\x32#.swath.v1.PoolResponse.TensorsEntry\x1a@\n\x0cTensorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.swath.v1.Tensor:\x02\x38\x01\"\x13\n\x11ListModelsRequest\"\xcd\x01\n\x12ListModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.swath.v1.ModelInfo\x12\x12\n\nprocessors\x18\x02 \x03(\t\x12\x38\n\x06limits\x18\x03 \x03(\x0b\x32(.swath.v1.ListModelsResponse.LimitsEntry\x12\x15\n\rdefault_model\x18\x04 \x01(\t\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x32\xf3\x02\n\x07Gateway\x12\x46\n\x07Process\x12\x1c.swath.v1.IOProcessorRequest\x1a\x1d.swath.v1.IOProcessorResponse\x12T\n\rProcessStream\x12\x1e.swath.v1.ProcessStreamRequest\x1a\x1f.swath.v1.ProcessStreamResponse(\x01\x30\x01\x12\x35\n\x04Pool\x12\x15.swath.v1.PoolRequest\x1a\x16.swath.v1.PoolResponse\x12G\n\nListModels\x12\x1b.swath.v1.ListModelsRequest\x1a\x1c.swath.v1.ListModelsResponse\x12J\n\x0bReportCache\x12\x1c.swath.v1.ReportCacheRequest\x1a\x1d.swath.v1.ReportCacheResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,26 +43,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POOLRESPONSE_TENSORSENTRY']._serialized_options = b'8\001'
   _globals['_LISTMODELSRESPONSE_LIMITSENTRY']._loaded_options = None
   _globals['_LISTMODELSRESPONSE_LIMITSENTRY']._serialized_options = b'8\001'
-  _globals['_PROCESSSTREAMREQUEST']._serialized_start=151
-  _globals['_PROCESSSTREAMREQUEST']._serialized_end=300
-  _globals['_PROCESSSTREAMRESPONSE']._serialized_start=303
-  _globals['_PROCESSSTREAMRESPONSE']._serialized_end=465
-  _globals['_PROGRESS']._serialized_start=467
-  _globals['_PROGRESS']._serialized_end=522
-  _globals['_POOLREQUEST']._serialized_start=525
-  _globals['_POOLREQUEST']._serialized_end=746
-  _globals['_POOLREQUEST_TENSORSENTRY']._serialized_start=682
-  _globals['_POOLREQUEST_TENSORSENTRY']._serialized_end=746
-  _globals['_POOLRESPONSE']._serialized_start=749
-  _globals['_POOLRESPONSE']._serialized_end=898
-  _globals['_POOLRESPONSE_TENSORSENTRY']._serialized_start=682
-  _globals['_POOLRESPONSE_TENSORSENTRY']._serialized_end=746
-  _globals['_LISTMODELSREQUEST']._serialized_start=900
-  _globals['_LISTMODELSREQUEST']._serialized_end=919
-  _globals['_LISTMODELSRESPONSE']._serialized_start=922
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1127
-  _globals['_LISTMODELSRESPONSE_LIMITSENTRY']._serialized_start=1082
-  _globals['_LISTMODELSRESPONSE_LIMITSENTRY']._serialized_end=1127
-  _globals['_GATEWAY']._serialized_start=1130
-  _globals['_GATEWAY']._serialized_end=1425
+  _globals['_PROCESSSTREAMREQUEST']._serialized_start=178
+  _globals['_PROCESSSTREAMREQUEST']._serialized_end=327
+  _globals['_PROCESSSTREAMRESPONSE']._serialized_start=330
+  _globals['_PROCESSSTREAMRESPONSE']._serialized_end=492
+  _globals['_PROGRESS']._serialized_start=494
+  _globals['_PROGRESS']._serialized_end=549
+  _globals['_POOLREQUEST']._serialized_start=552
+  _globals['_POOLREQUEST']._serialized_end=773
+  _globals['_POOLREQUEST_TENSORSENTRY']._serialized_start=709
+  _globals['_POOLREQUEST_TENSORSENTRY']._serialized_end=773
+  _globals['_POOLRESPONSE']._serialized_start=776
+  _globals['_POOLRESPONSE']._serialized_end=925
+  _globals['_POOLRESPONSE_TENSORSENTRY']._serialized_start=709
+  _globals['_POOLRESPONSE_TENSORSENTRY']._serialized_end=773
+  _globals['_LISTMODELSREQUEST']._serialized_start=927
+  _globals['_LISTMODELSREQUEST']._serialized_end=946
+  _globals['_LISTMODELSRESPONSE']._serialized_start=949
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1154
+  _globals['_LISTMODELSRESPONSE_LIMITSENTRY']._serialized_start=1109
+  _globals['_LISTMODELSRESPONSE_LIMITSENTRY']._serialized_end=1154
+  _globals['_GATEWAY']._serialized_start=1157
+  _globals['_GATEWAY']._serialized_end=1528
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from swath.v1 import gateway_pb2 as swath_dot_v1_dot_gateway__pb2
+from swath.v1 import preprocess_pb2 as swath_dot_v1_dot_preprocess__pb2
 from swath.v1 import request_pb2 as swath_dot_v1_dot_request__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
@@ -56,6 +57,11 @@ class GatewayStub:
                 request_serializer=swath_dot_v1_dot_gateway__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=swath_dot_v1_dot_gateway__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.ReportCache = channel.unary_unary(
+                '/swath.v1.Gateway/ReportCache',
+                request_serializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheRequest.SerializeToString,
+                response_deserializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheResponse.FromString,
+                _registered_method=True)
 
 
 class GatewayServicer:
@@ -91,6 +97,13 @@ class GatewayServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportCache(self, request, context):
+        """Reports on the processing caches of all preprocess replicas together, and can empty them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_GatewayServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -113,6 +126,11 @@ def add_GatewayServicer_to_server(servicer, server):
                     servicer.ListModels,
                     request_deserializer=swath_dot_v1_dot_gateway__pb2.ListModelsRequest.FromString,
                     response_serializer=swath_dot_v1_dot_gateway__pb2.ListModelsResponse.SerializeToString,
+            ),
+            'ReportCache': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportCache,
+                    request_deserializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheRequest.FromString,
+                    response_serializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -224,6 +242,33 @@ class Gateway:
             '/swath.v1.Gateway/ListModels',
             swath_dot_v1_dot_gateway__pb2.ListModelsRequest.SerializeToString,
             swath_dot_v1_dot_gateway__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportCache(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/swath.v1.Gateway/ReportCache',
+            swath_dot_v1_dot_preprocess__pb2.ReportCacheRequest.SerializeToString,
+            swath_dot_v1_dot_preprocess__pb2.ReportCacheResponse.FromString,
             options,
             channel_credentials,
             insecure,

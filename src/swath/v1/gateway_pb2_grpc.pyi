@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from swath.v1 import gateway_pb2 as _gateway_pb2
+from swath.v1 import preprocess_pb2 as _preprocess_pb2
 from swath.v1 import request_pb2 as _request_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -44,6 +45,8 @@ class GatewayStub:
     """Runs the model on named tensors, with no processor."""
     ListModels: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListModelsRequest, _gateway_pb2.ListModelsResponse]
     """Says what is served."""
+    ReportCache: _grpc.UnaryUnaryMultiCallable[_preprocess_pb2.ReportCacheRequest, _preprocess_pb2.ReportCacheResponse]
+    """Reports on the processing caches of all preprocess replicas together, and can empty them."""
 
 @_typing.type_check_only
 class GatewayAsyncStub(GatewayStub):
@@ -60,6 +63,8 @@ class GatewayAsyncStub(GatewayStub):
     """Runs the model on named tensors, with no processor."""
     ListModels: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListModelsRequest, _gateway_pb2.ListModelsResponse]  # type: ignore[assignment]
     """Says what is served."""
+    ReportCache: _aio.UnaryUnaryMultiCallable[_preprocess_pb2.ReportCacheRequest, _preprocess_pb2.ReportCacheResponse]  # type: ignore[assignment]
+    """Reports on the processing caches of all preprocess replicas together, and can empty them."""
 
 class GatewayServicer(metaclass=_abc_1.ABCMeta):
     """The front of the pipeline."""
@@ -97,5 +102,13 @@ class GatewayServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.ListModelsResponse, _abc.Awaitable[_gateway_pb2.ListModelsResponse]]:
         """Says what is served."""
+
+    @_abc_1.abstractmethod
+    def ReportCache(
+        self,
+        request: _preprocess_pb2.ReportCacheRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_preprocess_pb2.ReportCacheResponse, _abc.Awaitable[_preprocess_pb2.ReportCacheResponse]]:
+        """Reports on the processing caches of all preprocess replicas together, and can empty them."""
 
 def add_GatewayServicer_to_server(servicer: GatewayServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

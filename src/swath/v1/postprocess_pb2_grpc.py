@@ -48,6 +48,7 @@ class PostprocessServicer:
 
     def Fold(self, request_iterator, context):
         """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response.
+        It sends the header `swath-accepted`, as `Preprocess.Prepare` does.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

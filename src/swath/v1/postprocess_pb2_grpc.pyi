@@ -34,7 +34,9 @@ class PostprocessStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> PostprocessAsyncStub: ...
     Fold: _grpc.StreamStreamMultiCallable[_postprocess_pb2.FoldRequest, _postprocess_pb2.FoldResponse]
-    """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response."""
+    """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response.
+    It sends the header `swath-accepted`, as `Preprocess.Prepare` does.
+    """
 
 @_typing.type_check_only
 class PostprocessAsyncStub(PostprocessStub):
@@ -42,7 +44,9 @@ class PostprocessAsyncStub(PostprocessStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Fold: _aio.StreamStreamMultiCallable[_postprocess_pb2.FoldRequest, _postprocess_pb2.FoldResponse]  # type: ignore[assignment]
-    """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response."""
+    """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response.
+    It sends the header `swath-accepted`, as `Preprocess.Prepare` does.
+    """
 
 class PostprocessServicer(metaclass=_abc_1.ABCMeta):
     """The stage that folds outputs into a result."""
@@ -53,6 +57,8 @@ class PostprocessServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_postprocess_pb2.FoldRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_postprocess_pb2.FoldResponse], _abc.AsyncIterator[_postprocess_pb2.FoldResponse]]:
-        """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response."""
+        """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response.
+        It sends the header `swath-accepted`, as `Preprocess.Prepare` does.
+        """
 
 def add_PostprocessServicer_to_server(servicer: PostprocessServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

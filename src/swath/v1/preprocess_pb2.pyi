@@ -25,6 +25,62 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class ReportCacheRequest(_message.Message):
+    """Asks about the processing cache."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESET_FIELD_NUMBER: _builtins.int
+    reset: _builtins.bool
+    """Empty it and zero its counts, after the report is made."""
+    def __init__(
+        self,
+        *,
+        reset: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reset", b"reset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportCacheRequest: _TypeAlias = ReportCacheRequest  # noqa: Y015
+
+@_typing.final
+class ReportCacheResponse(_message.Message):
+    """The processing cache since it was last reset."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HITS_FIELD_NUMBER: _builtins.int
+    MISSES_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    HIT_RATIO_FIELD_NUMBER: _builtins.int
+    hits: _builtins.int
+    """Items that it held when they were asked for."""
+    misses: _builtins.int
+    """Items that had to be processed."""
+    size_bytes: _builtins.int
+    """What it holds."""
+    hit_ratio: _builtins.float
+    """Hits over all look-ups; set by the gateway."""
+    def __init__(
+        self,
+        *,
+        hits: _builtins.int = ...,
+        misses: _builtins.int = ...,
+        size_bytes: _builtins.int = ...,
+        hit_ratio: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hit_ratio", b"hit_ratio", "hits", b"hits", "misses", b"misses", "size_bytes", b"size_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportCacheResponse: _TypeAlias = ReportCacheResponse  # noqa: Y015
+
+@_typing.final
 class PrepareRequest(_message.Message):
     """One message to the preprocess stage."""
 

@@ -40,6 +40,11 @@ class PreprocessStub:
                 request_serializer=swath_dot_v1_dot_preprocess__pb2.PrepareRequest.SerializeToString,
                 response_deserializer=swath_dot_v1_dot_preprocess__pb2.PrepareResponse.FromString,
                 _registered_method=True)
+        self.ReportCache = channel.unary_unary(
+                '/swath.v1.Preprocess/ReportCache',
+                request_serializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheRequest.SerializeToString,
+                response_deserializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheResponse.FromString,
+                _registered_method=True)
 
 
 class PreprocessServicer:
@@ -48,6 +53,15 @@ class PreprocessServicer:
 
     def Prepare(self, request_iterator, context):
         """Takes a start, any uploads and an end; gives a plan, the prompts and an end.
+        The header `swath-accepted` must be sent as soon as the call is admitted: the orchestrator
+        writes nothing until then.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportCache(self, request, context):
+        """Reports on this replica's processing cache, and can empty it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -60,6 +74,11 @@ def add_PreprocessServicer_to_server(servicer, server):
                     servicer.Prepare,
                     request_deserializer=swath_dot_v1_dot_preprocess__pb2.PrepareRequest.FromString,
                     response_serializer=swath_dot_v1_dot_preprocess__pb2.PrepareResponse.SerializeToString,
+            ),
+            'ReportCache': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportCache,
+                    request_deserializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheRequest.FromString,
+                    response_serializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +109,33 @@ class Preprocess:
             '/swath.v1.Preprocess/Prepare',
             swath_dot_v1_dot_preprocess__pb2.PrepareRequest.SerializeToString,
             swath_dot_v1_dot_preprocess__pb2.PrepareResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportCache(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/swath.v1.Preprocess/ReportCache',
+            swath_dot_v1_dot_preprocess__pb2.ReportCacheRequest.SerializeToString,
+            swath_dot_v1_dot_preprocess__pb2.ReportCacheResponse.FromString,
             options,
             channel_credentials,
             insecure,

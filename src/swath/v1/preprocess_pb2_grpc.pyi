@@ -34,7 +34,12 @@ class PreprocessStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> PreprocessAsyncStub: ...
     Prepare: _grpc.StreamStreamMultiCallable[_preprocess_pb2.PrepareRequest, _preprocess_pb2.PrepareResponse]
-    """Takes a start, any uploads and an end; gives a plan, the prompts and an end."""
+    """Takes a start, any uploads and an end; gives a plan, the prompts and an end.
+    The header `swath-accepted` must be sent as soon as the call is admitted: the orchestrator
+    writes nothing until then.
+    """
+    ReportCache: _grpc.UnaryUnaryMultiCallable[_preprocess_pb2.ReportCacheRequest, _preprocess_pb2.ReportCacheResponse]
+    """Reports on this replica's processing cache, and can empty it."""
 
 @_typing.type_check_only
 class PreprocessAsyncStub(PreprocessStub):
@@ -42,7 +47,12 @@ class PreprocessAsyncStub(PreprocessStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Prepare: _aio.StreamStreamMultiCallable[_preprocess_pb2.PrepareRequest, _preprocess_pb2.PrepareResponse]  # type: ignore[assignment]
-    """Takes a start, any uploads and an end; gives a plan, the prompts and an end."""
+    """Takes a start, any uploads and an end; gives a plan, the prompts and an end.
+    The header `swath-accepted` must be sent as soon as the call is admitted: the orchestrator
+    writes nothing until then.
+    """
+    ReportCache: _aio.UnaryUnaryMultiCallable[_preprocess_pb2.ReportCacheRequest, _preprocess_pb2.ReportCacheResponse]  # type: ignore[assignment]
+    """Reports on this replica's processing cache, and can empty it."""
 
 class PreprocessServicer(metaclass=_abc_1.ABCMeta):
     """The stage that turns a request into prompts."""
@@ -53,6 +63,17 @@ class PreprocessServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_preprocess_pb2.PrepareRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_preprocess_pb2.PrepareResponse], _abc.AsyncIterator[_preprocess_pb2.PrepareResponse]]:
-        """Takes a start, any uploads and an end; gives a plan, the prompts and an end."""
+        """Takes a start, any uploads and an end; gives a plan, the prompts and an end.
+        The header `swath-accepted` must be sent as soon as the call is admitted: the orchestrator
+        writes nothing until then.
+        """
+
+    @_abc_1.abstractmethod
+    def ReportCache(
+        self,
+        request: _preprocess_pb2.ReportCacheRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_preprocess_pb2.ReportCacheResponse, _abc.Awaitable[_preprocess_pb2.ReportCacheResponse]]:
+        """Reports on this replica's processing cache, and can empty it."""
 
 def add_PreprocessServicer_to_server(servicer: PreprocessServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

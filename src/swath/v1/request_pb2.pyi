@@ -74,7 +74,8 @@ class IOProcessorRequest(_message.Message):
     @_builtins.property
     def destinations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Where the server should write result files, by their names: a path or an s3:// URL on its
-        allow-list. Files that are not named here are sent back.
+        allow-list. Files that are not named here are sent back. "map" stands for the first file of a
+        result that has none of that name.
         """
 
     @_builtins.property

@@ -1,0 +1,1 @@
+"""vLLM's `POST /pooling`, translated to and from the pipeline."""

@@ -1,0 +1,52 @@
+"""The JSON that vLLM's clients send. Fields that are not named here are ignored."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+import pybase64
+from pydantic import AliasChoices, BaseModel, Field
+
+from swath.errors import InvalidInputError
+
+
+class SceneData(BaseModel):
+    data: str
+    data_format: Literal["url", "path", "b64_json", "base64", "b64"]
+    out_data_format: Literal["b64_json", "path"] | None = None
+    indices: list[Annotated[int, Field(ge=0)]] | None = None
+    """Bands, counted from 0."""
+    out_path: str | None = None
+
+
+class Part(BaseModel):
+    type: Literal["image_embeds", "tensors"]
+    tensors: dict[str, str] = Field(validation_alias=AliasChoices("image_embeds", "tensors"))
+
+
+class ChatMessage(BaseModel):
+    content: list[Part]
+
+
+class PoolingForm(BaseModel):
+    model: str | None = None
+    request_id: str | None = None
+    priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
+    cache_salt: str | None = None
+    data: SceneData | None = None
+    messages: list[ChatMessage] | None = None
+    encoding_format: Literal["float", "base64", "tensor", "bytes", "bytes_only"] = "float"
+    embed_dtype: Literal["float32", "float16", "bfloat16", "fp8_e4m3", "fp8_e5m2"] = "float32"
+    endianness: Literal["native", "little", "big"] = "native"
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: bytes
+    headers: dict[str, str] = field(default_factory=lambda: {"Content-Type": "application/json"})
+
+
+def from_base64(text: str, name: str) -> bytes:
+    try:
+        return pybase64.b64decode(text)
+    except ValueError:
+        raise InvalidInputError(f"{name} is not base64") from None

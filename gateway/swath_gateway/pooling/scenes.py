@@ -1,0 +1,100 @@
+"""The scene form: a GeoTIFF in, a mask out."""
+
+import asyncio
+import re
+import secrets
+import time
+from pathlib import Path
+
+import pybase64
+from pydantic_core import to_json
+
+from swath.access import Access
+from swath.concurrency import finish
+from swath.config import Config
+from swath.errors import InvalidInputError, LimitError, NotAllowedError
+from swath.files import MAIN_FILE, PendingFile
+from swath.pipeline import AsyncPipeline
+from swath.saving import Saver
+from swath.scratch import scratch_folder
+from swath.v1.gateway_pb2 import ProcessStreamResponse
+from swath.v1.request_pb2 import IOProcessorRequest, IOProcessorResponse
+from swath_gateway.pooling.forms import Reply, SceneData, from_base64
+from swath_gateway.pooling.masks import write_as_0_and_255
+
+
+class SceneExchange:
+    def __init__(self, request: IOProcessorRequest, scene: SceneData, config: Config) -> None:
+        self.request = request
+        self._config = config
+        source = request.raster.sources.add()
+        if scene.data_format in ("url", "path"):
+            setattr(source, scene.data_format, scene.data)
+        else:
+            source.content = from_base64(scene.data, "data.data")
+        request.raster.bands.extend(str(index + 1) for index in scene.indices or ())
+        self._file = self._output_file(scene.out_path) if scene.out_data_format == "path" else None
+
+    async def run(self, pipeline: AsyncPipeline) -> Reply:
+        with scratch_folder(self._config.scratch_dir) as scratch:
+            path = scratch / "map.tif"
+            saver = Saver({MAIN_FILE: path}, ())
+
+            async def save(message: ProcessStreamResponse) -> None:
+                if message.HasField("chunk"):
+                    saver.write(message.chunk)
+
+            response = await pipeline.process(self.request, (), save)
+            saver.commit(response)
+            replying = asyncio.ensure_future(asyncio.to_thread(self._reply, response, path))
+            try:
+                return await asyncio.shield(replying)
+            finally:
+                await finish(replying)  # It works in the scratch folder.
+
+    def _output_file(self, folder: str | None) -> PendingFile:
+        allow = self._config.allow
+        if not (folder or allow.paths):
+            raise NotAllowedError("this server may write no files; ask for b64_json")
+        # The name helps a person find the file. Requests with one id still get a file each.
+        hint = re.sub(r"[^\w-]+", "_", self.request.request_id, flags=re.ASCII)[:64]
+        name = f"pooling-{hint}{'-' if hint else ''}{secrets.token_hex(8)}.tiff"
+        return PendingFile(Access(allow).path(folder or allow.paths[0]) / name, overwrite=False)
+
+    def _reply(self, response: IOProcessorResponse, path: Path) -> Reply:
+        if not response.HasField("raster"):
+            raise InvalidInputError(f"the processor {response.processor!r} makes no map")
+        if len(response.raster.classes) == 2:
+            path = write_as_0_and_255(path, path.with_name("mask.tif"))
+        label = f"pooling-{response.request_id}"
+        data = {
+            "data_format": "path" if self._file else "b64_json",
+            "data": self._save(self._file, path) if self._file else self._encode(path),
+            "request_id": label,
+        }
+        reply = {
+            "request_id": label,
+            "created_at": int(time.time()),
+            "data": data,
+            "warnings": list(response.warnings),
+            "assumptions": [
+                {"subject": each.subject, "value": each.value, "reason": each.reason}
+                for each in response.assumptions
+            ],
+        }
+        return Reply(to_json(reply))
+
+    def _save(self, file: PendingFile, path: Path) -> str:
+        try:
+            file.copy_from(path)
+            file.commit()
+        finally:
+            file.discard()
+        return str(file.path)
+
+    def _encode(self, path: Path) -> str:
+        if path.stat().st_size > (most := self._config.limits.message_bytes):
+            raise LimitError(
+                f"the map is over {most} bytes (limits.message_bytes); ask for out_data_format path"
+            )
+        return pybase64.b64encode_as_string(path.read_bytes())

@@ -1,0 +1,49 @@
+"""The postprocess stage over gRPC."""
+
+from collections.abc import AsyncIterator
+
+from swath.access import Access
+from swath.config import Config
+from swath.errors import InvalidInputError
+from swath.serving.calls import Call
+from swath.serving.service import Service
+from swath.v1 import postprocess_pb2
+from swath.v1.postprocess_pb2 import FoldRequest, FoldResponse
+from swath_postprocess.stage import STAGE, LocalPostprocess
+
+
+class PostprocessService(Service):
+    stage = STAGE
+    descriptor = postprocess_pb2.DESCRIPTOR.services_by_name["Postprocess"]
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._stage = LocalPostprocess(config, Access(config.allow))
+        self.handlers = {"Fold": self._fold}
+
+    @property
+    def message_bytes(self) -> int:
+        return self.config.limits.output_bytes
+
+    async def start(self) -> dict[str, int]:
+        await self._stage.start()
+        return {}
+
+    async def close(self) -> None:
+        await self._stage.close()
+
+    async def _fold(self, call: Call) -> None:
+        async def outputs() -> AsyncIterator[FoldRequest]:
+            while not (message := await call.read(FoldRequest)).HasField("end"):
+                yield message
+
+        with self.job():
+            await call.accept()
+            first = await call.read(FoldRequest)
+            if not first.HasField("start"):
+                raise InvalidInputError("the stream's first message must be `start`")
+            call.idle_seconds = self.job_idle_seconds
+            response = await self._stage.fold(
+                first.start, outputs(), lambda chunk: call.write(FoldResponse(chunk=chunk))
+            )
+        await call.write(FoldResponse(response=response))

@@ -1,0 +1,126 @@
+"""The postprocess stage in this process: messages into a plugin, its result and files out."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from google.protobuf import any_pb2, descriptor_pool, message_factory
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError, Message
+
+from swath import plugins
+from swath.access import Access
+from swath.concurrency import Bridge, JobThreads
+from swath.config import Config
+from swath.errors import InvalidInputError, SwathError, blame
+from swath.files import CHUNK_BYTES, MAIN_FILE, read_chunks
+from swath.plugins import Folded, Output, PostprocessJob, Postprocessor
+from swath.scratch import scratch_folder
+from swath.stages import Send
+from swath.tensors import decode_all
+from swath.v1.postprocess_pb2 import FoldRequest, FoldStart
+from swath.v1.request_pb2 import IOProcessorResponse
+from swath.v1.stream_pb2 import ResultChunk
+from swath_postprocess.destinations import Destinations
+
+STAGE = "postprocess"
+_RESULTS = {
+    field.message_type.full_name: field.name
+    for field in IOProcessorResponse.DESCRIPTOR.oneofs_by_name["result"].fields
+    if field.message_type
+}
+
+
+class LocalPostprocess:
+    def __init__(self, config: Config, access: Access) -> None:
+        self._config = config
+        self._access = access
+        self._plugins: dict[str, Postprocessor] = {}
+        self._threads = JobThreads(STAGE, config.limits.jobs)
+
+    async def start(self) -> None:
+        with blame(STAGE):
+            self._plugins = plugins.start_all(plugins.POSTPROCESSORS, self._config)
+
+    async def close(self) -> None:
+        self._threads.close()
+
+    async def fold(
+        self, start: FoldStart, outputs: AsyncIterator[FoldRequest], send: Send[ResultChunk]
+    ) -> IOProcessorResponse:
+        return await self._threads.run(lambda bridge: self._work(start, outputs, send, bridge))
+
+    def _work(
+        self,
+        start: FoldStart,
+        messages: AsyncIterator[FoldRequest],
+        send: Send[ResultChunk],
+        bridge: Bridge,
+    ) -> IOProcessorResponse:
+        with (
+            blame(STAGE),
+            bridge.counting(STAGE),
+            scratch_folder(self._config.scratch_dir) as scratch,
+        ):
+            if start.postprocessor not in self._plugins:
+                raise plugins.unknown_plugin(plugins.POSTPROCESSORS, start.postprocessor)
+            destinations = Destinations(start.destinations, self._access)
+            job = PostprocessJob(
+                details=_unpack(start.plan.details),
+                model=start.model,
+                options=MessageToDict(start.options),
+                limits=self._config.limits,
+                scratch=scratch,
+                cancelled=bridge.cancelled,
+            )
+            outputs = _outputs(bridge.receive(messages), start.plan.prompt_count)
+            folded = self._plugins[start.postprocessor].fold(job, outputs)
+            deque(outputs, maxlen=0)  # Nothing is delivered for a job that did not reach its end.
+            job.check_cancelled()
+            response = _response(folded, start.postprocessor)
+            delivered = destinations.deliver(folded.files)
+            # Clients take the first file that they are sent for the main one.
+            for name in sorted(folded.files, key=lambda name: name != MAIN_FILE):
+                response.files[name].size_bytes = folded.files[name].stat().st_size
+                response.files[name].destination = delivered.get(name, "")
+                if name not in delivered:
+                    _send_file(name, folded.files[name], send, bridge)
+        response.timings.postprocess_seconds = bridge.busy_seconds
+        return response
+
+
+def _outputs(messages: Iterator[FoldRequest], planned: int) -> Iterator[Output]:
+    count = 0
+    for count, message in enumerate(messages, 1):
+        if count > planned or not message.HasField("output"):
+            raise InvalidInputError(f"message {count} is not one of the {planned} planned outputs")
+        yield Output(decode_all(message.output.infer.tensors), _unpack(message.output.context))
+    if count < planned:
+        raise InvalidInputError(f"the plan has {planned} prompts, but {count} outputs came")
+
+
+def _unpack(packed: any_pb2.Any) -> Message | None:
+    if not packed.type_url:
+        return None
+    try:
+        descriptor = descriptor_pool.Default().FindMessageTypeByName(packed.TypeName())
+        return message_factory.GetMessageClass(descriptor).FromString(packed.value)
+    except (KeyError, DecodeError):
+        raise InvalidInputError(
+            f"cannot read a {packed.TypeName()!r}; a postprocessor must import the messages it takes"
+        ) from None
+
+
+def _response(folded: Folded, plugin: str) -> IOProcessorResponse:
+    kind = folded.result.DESCRIPTOR.full_name
+    if kind not in _RESULTS:
+        raise SwathError(f"the postprocessor {plugin!r} gave a {kind}, which is not a result")
+    response = IOProcessorResponse(warnings=folded.warnings)
+    getattr(response, _RESULTS[kind]).CopyFrom(folded.result)
+    return response
+
+
+def _send_file(name: str, path: Path, send: Send[ResultChunk], bridge: Bridge) -> None:
+    for number, data in enumerate(read_chunks(path)):
+        bridge.send(send, ResultChunk(name=name, offset_bytes=number * CHUNK_BYTES, data=data))
+    bridge.flush()

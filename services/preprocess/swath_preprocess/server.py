@@ -1,0 +1,42 @@
+"""The preprocess stage over gRPC."""
+
+from swath.access import Access
+from swath.config import Config
+from swath.errors import InvalidInputError
+from swath.serving.calls import Call
+from swath.serving.service import Service
+from swath.uploads import Spool
+from swath.v1 import preprocess_pb2
+from swath.v1.preprocess_pb2 import PrepareRequest, ReportCacheRequest, ReportCacheResponse
+from swath_preprocess.stage import STAGE, LocalPreprocess
+
+
+class PreprocessService(Service):
+    stage = STAGE
+    descriptor = preprocess_pb2.DESCRIPTOR.services_by_name["Preprocess"]
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._stage = LocalPreprocess(config, Access(config.allow))
+        self._spool = Spool(config)
+        self.handlers = {"Prepare": self._prepare, "ReportCache": self._report_cache}
+
+    async def start(self) -> dict[str, int]:
+        await self._stage.start()
+        return {}
+
+    async def close(self) -> None:
+        await self._stage.close()
+
+    async def _prepare(self, call: Call) -> None:
+        with self.job():
+            await call.accept()
+            first = await call.read(PrepareRequest)
+            if not first.HasField("start"):
+                raise InvalidInputError("the stream's first message must be `start`")
+            async with self._spool.receive(lambda: call.read(PrepareRequest)) as uploads:
+                call.idle_seconds = self.job_idle_seconds
+                await self._stage.prepare(first.start, uploads, call.write)
+
+    async def _report_cache(self, call: Call) -> ReportCacheResponse:
+        return await self._stage.report_cache(await call.read(ReportCacheRequest))

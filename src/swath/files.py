@@ -1,0 +1,91 @@
+"""Files that appear whole or not at all, and files in chunks."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
+
+MAIN_FILE = "map"
+"""The name that stands for a result's main file, whatever else that is called."""
+# Well under the 4 MiB that a gRPC client accepts by default.
+CHUNK_BYTES = 2**20
+# GDAL prefers these to what is in the raster itself, so they must not outlive it.
+_SIDECARS = (".aux.xml", ".ovr", ".msk")
+
+
+def read_chunks(path: Path) -> Iterator[bytes]:
+    """At least one chunk, so that an empty file is sent too."""
+    with path.open("rb", buffering=0) as file:
+        yield file.read(CHUNK_BYTES)
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+class PendingFile:
+    """An output, which is written beside its place and moved there by `commit`.
+
+    Making one checks that the place can be written, so a job can fail before it does any work.
+    """
+
+    def __init__(self, path: Path, *, overwrite: bool = True) -> None:
+        self.path = Path(os.path.realpath(path))
+        self._overwrite = overwrite
+        self._part = self.path.with_name(f".swath-{secrets.token_hex(8)}.part")
+        try:
+            self._check(str(path))
+        except OSError as error:
+            raise InvalidInputError(f"cannot write {str(path)!r}: {error.strerror}") from None
+
+    def _check(self, name: str) -> None:
+        if not self.path.parent.is_dir():
+            raise NotFoundError(f"cannot write {name!r}: its folder does not exist")
+        if not os.access(self.path.parent, os.W_OK | os.X_OK):
+            raise NotAllowedError(f"cannot write {name!r}: its folder is read-only")
+        if not self.path.exists():
+            return
+        if not self.path.is_file():
+            raise InvalidInputError(f"cannot write {name!r}: it exists, and is not a plain file")
+        if not self._overwrite:
+            raise self._exists()
+        if not os.access(self.path, os.W_OK):
+            raise NotAllowedError(f"cannot write {name!r}: it is read-only")
+
+    def write(self, offset: int, data: bytes) -> None:
+        """Writing at 0 starts the file anew."""
+        with self._part.open("r+b" if offset else "wb") as file:
+            file.seek(offset)
+            file.write(data)
+
+    def copy_from(self, source: Path) -> None:
+        shutil.copyfile(source, self._part)
+
+    def commit(self) -> None:
+        if not self.path.exists():
+            self._move_to_new_place()
+            return
+        if not self._overwrite:
+            raise self._exists()
+        shutil.copymode(self.path, self._part)
+        self._part.replace(self.path)
+        for suffix in _SIDECARS:
+            self.path.with_name(self.path.name + suffix).unlink(missing_ok=True)
+
+    def _move_to_new_place(self) -> None:
+        if not self._overwrite:
+            try:
+                # Claims the name, as two jobs may want it. Mounted buckets have no hard links.
+                self.path.touch(exist_ok=False)
+            except FileExistsError:
+                raise self._exists() from None
+        self._part.replace(self.path)
+
+    def discard(self) -> None:
+        self._part.unlink(missing_ok=True)
+
+    def _exists(self) -> NotAllowedError:
+        return NotAllowedError(
+            f"{str(self.path)!r} exists; choose another name, or set allow.overwrite on the server"
+        )

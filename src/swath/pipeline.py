@@ -1,0 +1,219 @@
+"""The orchestrator. `swath run` and the gateway both drive their stages through it."""
+
+import logging
+import time
+import uuid
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from swath import metrics, plugins, rpc
+from swath.access import Access
+from swath.blocking import BlockingRunner
+from swath.config import DEFAULT_MODEL, Config, ModelConfig, ProcessorConfig, load_config
+from swath.errors import (
+    InvalidInputError,
+    LimitError,
+    NotFoundError,
+    ReplicaLostError,
+    SetupError,
+    SwathError,
+    blame,
+)
+from swath.job import JobRun, StageSet
+from swath.processors import known_processors
+from swath.runner import AsyncRunner
+from swath.scratch import sweep
+from swath.stages import STAGES, Send
+from swath.v1.gateway_pb2 import (
+    ListModelsResponse,
+    PoolRequest,
+    PoolResponse,
+    ProcessStreamResponse,
+)
+from swath.v1.infer_pb2 import InferRequest
+from swath.v1.model_pb2 import ModelInfo
+from swath.v1.postprocess_pb2 import FoldStart
+from swath.v1.preprocess_pb2 import PrepareStart, ReportCacheRequest, ReportCacheResponse
+from swath.v1.request_pb2 import IOProcessorRequest, IOProcessorResponse
+
+logger = logging.getLogger(__name__)
+
+_REQUEST_ID_CHARACTERS = 256
+
+
+class AsyncPipeline(AsyncRunner):
+    """Runs jobs on three stages, each in this process unless the config gives it an address.
+
+    `trusted` says that requests come from this process's own user. They may then name any file
+    and any model; otherwise the config's allow-lists and models are all that there is.
+    """
+
+    def __init__(
+        self,
+        config: Config | str | PathLike[str] | None = None,
+        *,
+        model: str | PathLike[str] = "",
+        trusted: bool = True,
+    ) -> None:
+        config = config if isinstance(config, Config) else load_config(config)
+        super().__init__(config, reads_local_files=trusted and not config.stages.preprocess.address)
+        self._default_model = str(model) or config.default_model
+        self._processors = known_processors(config)
+        access = Access(config.allow, trusted)
+        self._loads_any_model = trusted and not config.stages.infer.address
+        self.stages = StageSet(
+            *(_stage(name, config, access) for name in ("preprocess", "infer", "postprocess"))
+        )
+
+    async def _start(self) -> None:
+        sweep(self.config.scratch_dir)
+        for stage in vars(self.stages).values():
+            await stage.start()
+
+    async def _close(self) -> None:
+        for stage in vars(self.stages).values():
+            await stage.close()
+
+    async def process(
+        self,
+        request: IOProcessorRequest,
+        uploads: Sequence[Path],
+        send: Send[ProcessStreamResponse],
+    ) -> IOProcessorResponse:
+        started = time.perf_counter()
+        restarts = 0
+        while True:
+            model, name, processor = await self.route(request)
+            try:
+                response = await self._job(request, model, processor, send).run(uploads)
+                break
+            except (ReplicaLostError, SetupError) as error:
+                if restarts == self.config.limits.restarts or not await self._may_pass(
+                    error, model
+                ):
+                    raise
+                restarts += 1
+                metrics.RETRIES.labels(error.stage).inc()
+                logger.warning("starting the job again after: %s", error)
+        response.request_id, response.model = request.request_id, model.name
+        response.processor = name
+        if model.notice:
+            response.warnings.append(model.notice)
+        response.timings.total_seconds = time.perf_counter() - started
+        return response
+
+    async def route(self, request: IOProcessorRequest) -> tuple[ModelInfo, str, ProcessorConfig]:
+        """The model and the processor that a request gets. It is given an id if it has none."""
+        request.request_id = _label(request.request_id)
+        if not request.WhichOneof("payload"):
+            raise InvalidInputError("the request has no payload, such as `raster`")
+        model = await self._model(request.model)
+        configured = self.config.models.get(model.name, ModelConfig()).processor
+        # No other processor takes tensors, whatever the model's own one is.
+        own = "tensors" if request.HasField("tensors") else configured or model.default_processor
+        name = request.processor or own
+        if name not in self._processors:
+            known = ", ".join(sorted(self._processors))
+            raise NotFoundError(f"there is no processor {name!r}; there are {known}")
+        return model, name, self._processors[name]
+
+    async def pool_request(self, request: PoolRequest) -> PoolResponse:
+        _label(request.request_id)
+        model = await self._model(request.model)
+        prompt = InferRequest(
+            model=model.name,
+            pooling=request.pooling,
+            tensors=request.tensors,
+            priority=request.priority,
+        )
+        prompt.pooling.task = request.pooling.task or "scores"
+        with metrics.WAITING_PROMPTS.labels("gateway").track_inprogress():
+            output = await self.stages.infer.infer(prompt)
+        return PoolResponse(model=model.name, tensors=output.tensors)
+
+    async def list_models(self) -> ListModelsResponse:
+        served = await self.stages.infer.models(self._default([]))
+        return ListModelsResponse(
+            models=served,
+            processors=sorted(self._processors),
+            limits={name: int(value) for name, value in self.config.limits},
+            default_model=self._default([model.name for model in served]),
+        )
+
+    async def report_cache(self, request: ReportCacheRequest) -> ReportCacheResponse:
+        report = await self.stages.preprocess.report_cache(request)
+        report.hit_ratio = report.hits / max(report.hits + report.misses, 1)
+        return report
+
+    def _default(self, served: Sequence[str]) -> str:
+        names = list(self.config.models) if self._loads_any_model else served
+        if self._default_model or len(names) == 1:
+            return self._default_model or names[0]
+        has_default = DEFAULT_MODEL in names or (self._loads_any_model and not names)
+        return DEFAULT_MODEL if has_default else ""
+
+    async def _model(self, name: str) -> ModelInfo:
+        for fresh in (False, True):
+            served = await self.stages.infer.models(name or self._default([]), fresh=fresh)
+            names = [model.name for model in served]
+            chosen = name or self._default(names)
+            if chosen in names:
+                return served[names.index(chosen)]
+        known = ", ".join(names if not self._loads_any_model else self.config.models)
+        if not chosen:
+            raise InvalidInputError(f"the request names no model; choose one of {known}")
+        raise NotFoundError(f"the model {chosen!r} is not served here; these are: {known}")
+
+    def _job(
+        self,
+        request: IOProcessorRequest,
+        model: ModelInfo,
+        processor: ProcessorConfig,
+        send: Send[ProcessStreamResponse],
+    ) -> JobRun:
+        replayed = request.HasField("archive") and processor.replay
+        prepare = PrepareStart(
+            request=request, model=model, preprocessor=replayed or processor.preprocess
+        )
+        fold = FoldStart(
+            model=model, postprocessor=processor.postprocess, destinations=request.destinations
+        )
+        for start in (prepare, fold):
+            start.options.update(processor.options)
+        return JobRun(self.stages, prepare, fold, send)
+
+    async def _may_pass(self, error: SwathError, model: ModelInfo) -> bool:
+        """Whether the job lost a replica, or its model to an update."""
+        if isinstance(error, ReplicaLostError) or error.stage != "infer":
+            return isinstance(error, ReplicaLostError)
+        served = await self.stages.infer.models(fresh=True)
+        return all(other.fingerprint != model.fingerprint for other in served)
+
+
+class Pipeline(BlockingRunner):
+    """`AsyncPipeline` for code that is not async. Many threads may share one."""
+
+    def __init__(
+        self, config: Config | str | PathLike[str] | None = None, *, model: str | PathLike[str] = ""
+    ) -> None:
+        super().__init__(AsyncPipeline(config, model=model))
+
+
+def _label(request_id: str) -> str:
+    if len(request_id) > _REQUEST_ID_CHARACTERS:
+        raise LimitError(
+            f"request_id has {len(request_id)} characters; the most is {_REQUEST_ID_CHARACTERS}"
+        )
+    label = rpc.current_call().request_id = request_id or uuid.uuid4().hex
+    return label
+
+
+def _stage(name: str, config: Config, access: Access) -> Any:
+    if getattr(config.stages, name).address:
+        from swath import remote  # A run that is all in process never loads gRPC.
+
+        return getattr(remote, f"Remote{name.title()}")(config)
+    with blame(name):
+        return plugins.load(STAGES, name)(config, access)

@@ -1,0 +1,170 @@
+"""What a pipeline and a client have in common: the calls that users make."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+import numpy as np
+import numpy.typing as npt
+
+from swath import rpc
+from swath.concurrency import finish
+from swath.config import Config
+from swath.errors import DeadlineError, reporting_full_disk
+from swath.files import MAIN_FILE
+from swath.options import (
+    EXTRA_OUTPUTS,
+    CallOptions,
+    Inputs,
+    Location,
+    RunOptions,
+    check_options,
+    listed,
+    make_request,
+)
+from swath.saving import Saver
+from swath.scratch import scratch_folder
+from swath.stages import Send
+from swath.tensors import Array, decode_all, encode_all
+from swath.v1.gateway_pb2 import (
+    ListModelsResponse,
+    PoolRequest,
+    PoolResponse,
+    ProcessStreamResponse,
+)
+from swath.v1.preprocess_pb2 import ReportCacheRequest, ReportCacheResponse
+from swath.v1.request_pb2 import IOProcessorRequest, IOProcessorResponse
+
+
+class AsyncRunner(ABC):
+    """Starts on first use. Close it, or use it in `async with`."""
+
+    def __init__(self, config: Config, *, reads_local_files: bool) -> None:
+        self.config = config
+        self._reads_local_files = reads_local_files
+        self._starting: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self._starting = self._starting or asyncio.create_task(self._start())
+        await asyncio.shield(self._starting)
+
+    async def close(self) -> None:
+        if starting := self._starting:
+            starting.cancel()
+            await finish(starting)
+            await self._close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.start()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def run(
+        self, inputs: Inputs, output: Location | None = None, **options: Unpack[RunOptions]
+    ) -> IOProcessorResponse:
+        """Run one job, and save its main file at `output`.
+
+        `inputs` is a scene (a path, a URL, bytes, or a list of them), a payload message such as
+        `TextInput`, or a dict for a third-party processor.
+        """
+        given = check_options(options)
+        places = {name: given[name] for name in EXTRA_OUTPUTS if name in given}
+        if output is not None:
+            places[MAIN_FILE] = output
+        others = [given[key] for key in ("mask", "aoi") if isinstance(given.get(key), str | Path)]
+        saver = await asyncio.to_thread(Saver, places, [*listed(inputs), *others])
+
+        async def take(message: ProcessStreamResponse) -> None:
+            if message.HasField("chunk"):
+                saver.write(message.chunk)
+            elif "on_progress" in given:
+                given["on_progress"](message.progress.done_prompts, message.progress.total_prompts)
+
+        uploads: list[Path] | None = None if self._reads_local_files else []
+        try:
+            async with self._call(given):
+                with reporting_full_disk(), scratch_folder(self.config.scratch_dir) as scratch:
+                    request = await asyncio.to_thread(make_request, inputs, given, uploads, scratch)
+                    request.destinations.update(saver.destinations)
+                    response = await self.process(request, uploads or (), take)
+                    saver.commit(response)
+            return response
+        finally:
+            saver.discard()
+
+    async def pool(
+        self,
+        tensors: Mapping[str, npt.ArrayLike],
+        *,
+        task: str = "scores",
+        normalized: bool = False,
+        parameters: Mapping[str, Any] | None = None,
+        **options: Unpack[CallOptions],
+    ) -> dict[str, Array]:
+        """One forward pass on the model's own inputs, which have no batch axis."""
+        given = check_options(options)
+        request = PoolRequest(
+            model=str(given.get("model", "")),
+            request_id=given.get("request_id"),
+            priority=given.get("priority"),
+        )
+        request.pooling.task, request.pooling.normalized = task, normalized
+        request.pooling.parameters.update(parameters or {})
+        encode_all({name: np.asarray(value) for name, value in tensors.items()}, request.tensors)
+        async with self._call(given):
+            return decode_all((await self.pool_request(request)).tensors)
+
+    async def models(self) -> ListModelsResponse:
+        async with self._call({}):
+            return await self.list_models()
+
+    async def cache(self, *, reset: bool = False) -> ReportCacheResponse:
+        """The processing cache's hits, misses and size. `reset` then empties it."""
+        async with self._call({}):
+            return await self.report_cache(ReportCacheRequest(reset=reset))
+
+    @asynccontextmanager
+    async def _call(self, options: Mapping[str, Any]) -> AsyncIterator[None]:
+        await self.start()
+        seconds = options.get("timeout")
+        try:
+            with rpc.calling(seconds):
+                async with asyncio.timeout(seconds) as timeout:
+                    yield
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            raise DeadlineError(f"the job did not finish in {seconds:g} s") from None
+
+    @abstractmethod
+    async def process(
+        self,
+        request: IOProcessorRequest,
+        uploads: Sequence[Path],
+        send: Send[ProcessStreamResponse],
+    ) -> IOProcessorResponse:
+        """Run a request as it is. `send` is given the progress and the result files' chunks."""
+
+    @abstractmethod
+    async def pool_request(self, request: PoolRequest) -> PoolResponse: ...
+
+    @abstractmethod
+    async def report_cache(self, request: ReportCacheRequest) -> ReportCacheResponse: ...
+
+    @abstractmethod
+    async def list_models(self) -> ListModelsResponse: ...
+
+    @abstractmethod
+    async def _start(self) -> None: ...
+
+    @abstractmethod
+    async def _close(self) -> None: ...

@@ -1,0 +1,98 @@
+"""Where a job's result files go, on the side of whoever asked for the job."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from swath import packing
+from swath.access import is_url
+from swath.errors import InvalidInputError
+from swath.files import MAIN_FILE, PendingFile
+from swath.options import EXTRA_OUTPUTS, Input, Location
+from swath.v1.request_pb2 import IOProcessorResponse
+from swath.v1.stream_pb2 import ResultChunk
+
+_SERVER_PATH = "file://"
+_RASTER_SUFFIXES = (".tif", ".tiff", ".jp2")
+
+
+class Saver:
+    """Takes result chunks. Files with a place appear there together, once the job has succeeded.
+
+    The rest end up in the response. A place on the server, or in a bucket, is the server's to write.
+    """
+
+    def __init__(self, places: Mapping[str, Location], inputs: Sequence[Input]) -> None:
+        self.destinations: dict[str, str] = {}
+        self._files: dict[str, PendingFile] = {}
+        self._contents: dict[str, bytearray] = {}
+        self._main = ""
+        for name, place in places.items():
+            location = os.fspath(place)
+            if is_url(location) or location.startswith(_SERVER_PATH):
+                self.destinations[name] = location.removeprefix(_SERVER_PATH)
+            else:
+                self._files[name] = PendingFile(Path(location))
+                _spare_inputs(self._files[name].path, name, inputs)
+        chosen = [*self.destinations.values(), *(str(file.path) for file in self._files.values())]
+        if len(set(chosen)) < len(chosen):
+            raise InvalidInputError(f"{', '.join(places)} must each go to a file of their own")
+
+    def write(self, chunk: ResultChunk) -> None:
+        if chunk.name not in EXTRA_OUTPUTS:
+            self._main = self._main or chunk.name
+        if file := self._file(chunk.name):
+            file.write(chunk.offset_bytes, chunk.data)
+        else:
+            self._contents.setdefault(chunk.name, bytearray())[chunk.offset_bytes :] = chunk.data
+
+    def commit(self, response: IOProcessorResponse) -> None:
+        written = {name: file for name in response.files if (file := self._file(name))}
+        for name, file in self._files.items():
+            if file not in written.values():
+                raise InvalidInputError(
+                    f"the processor {response.processor!r} made no {name} to save at {file.path}"
+                )
+        for name, content in self._contents.items():
+            response.files[name].content = bytes(content)
+        # The main file goes last: whoever finds it can count on the others.
+        for name in sorted(written, key=lambda name: name == self._main):
+            written[name].commit()
+            response.files[name].destination = str(written[name].path)
+
+    def discard(self) -> None:
+        for file in self._files.values():
+            file.discard()
+
+    def _file(self, name: str) -> PendingFile | None:
+        return self._files.get(MAIN_FILE if name == self._main else name)
+
+
+def _spare_inputs(output: Path, name: str, inputs: Sequence[Input]) -> None:
+    if not output.exists():
+        return
+    for item in inputs:
+        if isinstance(item, bytes) or not os.path.exists(item):  # noqa: PTH110 (never raises)
+            continue
+        if output.samefile(item) or _is_imagery_of(Path(item), output):
+            raise InvalidInputError(f"the {name} would replace the input {str(output)!r}")
+
+
+def _is_imagery_of(source: Path, output: Path) -> bool:
+    """Whether a file that is no result of ours lies among the files of a source."""
+    files = packing.files_read(source)
+    if files is None:
+        folder = source if source.is_dir() else source.parent
+        nearby = output.is_relative_to(folder.resolve())
+        return nearby and output.suffix.lower() in _RASTER_SUFFIXES and not is_our_raster(output)
+    return any(output.samefile(file) for file in files) and not is_our_raster(output)
+
+
+def is_our_raster(path: Path) -> bool:
+    import rasterio  # Slow to import, and a client seldom needs it.
+
+    try:
+        with rasterio.open(path, driver="GTiff") as dataset:
+            return str(dataset.tags().get("TIFFTAG_SOFTWARE")).startswith("Swath")
+    except rasterio.RasterioIOError:
+        return False

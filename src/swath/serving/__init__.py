@@ -1,0 +1,1 @@
+"""What the four services share: listening, authentication, health, logs, traces and draining."""

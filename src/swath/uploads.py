@@ -1,0 +1,107 @@
+"""Uploaded files: sent in chunks, and spooled to disk under a quota."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import TypeAlias
+
+from swath.concurrency import finish
+from swath.config import Config
+from swath.errors import ExhaustedError, InvalidInputError, LimitError
+from swath.files import CHUNK_BYTES
+from swath.scratch import scratch_folder
+from swath.v1.gateway_pb2 import ProcessStreamRequest
+from swath.v1.preprocess_pb2 import PrepareRequest
+
+UploadMessage: TypeAlias = ProcessStreamRequest | PrepareRequest
+
+
+async def send_uploads(
+    uploads: Sequence[Path],
+    kind: type[UploadMessage],
+    write: Callable[[UploadMessage], Awaitable[None]],
+) -> None:
+    """Write each file's chunks, and then the end marker."""
+    for number, path in enumerate(uploads):
+        with _open(path) as file:
+            while True:
+                message = kind()
+                message.chunk.upload = number
+                message.chunk.data = data = await asyncio.to_thread(file.read, CHUNK_BYTES)
+                await write(message)
+                if len(data) < CHUNK_BYTES:
+                    break
+    end = kind()
+    end.end.SetInParent()
+    await write(end)
+
+
+def _open(path: Path) -> BufferedReader:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {str(path)!r}: {error.strerror}") from None
+
+
+class Spool:
+    """The uploads that one process holds. Files are named by number, never by the client."""
+
+    def __init__(self, config: Config) -> None:
+        self._root = config.scratch_dir
+        self._limits = config.limits
+        self._held_bytes = 0
+
+    @asynccontextmanager
+    async def receive(
+        self, read: Callable[[], Awaitable[UploadMessage]]
+    ) -> AsyncIterator[list[Path]]:
+        """Read up to the end marker, and keep the files until the block ends."""
+        paths: list[Path] = []
+        size = 0
+        cleanup = ExitStack()
+        try:
+            while not (message := await read()).HasField("end"):
+                if not message.HasField("chunk"):
+                    raise InvalidInputError("after its first message, a stream takes only chunks")
+                if not paths:
+                    folder = cleanup.enter_context(scratch_folder(self._root))
+                number, data = message.chunk.upload, message.chunk.data
+                self._check(number, len(paths), size + len(data), len(data))
+                size += len(data)
+                self._held_bytes += len(data)
+                if number == len(paths):
+                    paths.append(folder / str(number))
+                    paths[-1].touch()
+                await asyncio.to_thread(_append, paths[-1], data)
+            yield paths
+        finally:
+            self._held_bytes -= size
+            if paths:  # Removing gigabytes takes a while.
+                await finish(asyncio.ensure_future(asyncio.to_thread(cleanup.close)))
+            cleanup.close()
+
+    def _check(self, number: int, count: int, job_bytes: int, new_bytes: int) -> None:
+        limits = self._limits
+        if number not in (count - 1, count):
+            raise InvalidInputError(
+                f"a chunk of upload {number} came after {count} uploads; send them in order from 0"
+            )
+        if number >= limits.upload_files:
+            raise LimitError(f"over {limits.upload_files} files were sent (limits.upload_files)")
+        if job_bytes > limits.upload_bytes:
+            raise LimitError(
+                f"the upload is over {limits.upload_bytes} bytes (limits.upload_bytes)"
+            )
+        if self._held_bytes + new_bytes > limits.spool_bytes:
+            raise ExhaustedError(
+                "there is no room for more uploads (limits.spool_bytes); try later"
+            )
+
+
+def _append(path: Path, data: bytes) -> None:
+    # "r+" never makes a file, so a write that outlives its job leaves nothing behind.
+    with path.open("r+b") as file:
+        file.seek(0, 2)
+        file.write(data)

@@ -1,0 +1,3 @@
+from swath_cli.main import main
+
+main()

@@ -1,0 +1,152 @@
+"""Many scenes in one command, which can be run again to pick up where it stopped."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+from swath import packing
+from swath.access import is_url, redact
+from swath.concurrency import task_group
+from swath.errors import InvalidInputError, NotFoundError, SwathError
+from swath.runner import AsyncRunner
+from swath.saving import is_our_raster
+from swath.v1.model_pb2 import ModelInfo
+from swath.v1.request_pb2 import IOProcessorResponse
+
+_SUFFIXES = {
+    "map": ".tif",
+    "probabilities": ".probabilities.tif",
+    "vector": ".geojson",
+    "preview": ".png",
+}
+# One scene is opened, or uploaded, while the one before it is in the model.
+_AT_ONCE = 2
+
+
+@dataclass
+class Scene:
+    source: str
+    places: dict[str, str]
+    status: Literal["", "mapped", "skipped", "failed"] = ""
+    response: IOProcessorResponse | None = None
+    error: SwathError | None = None
+
+    @property
+    def label(self) -> str:
+        return _label(self.source)
+
+
+def is_folder(place: str) -> bool:
+    return place.endswith("/") or (bool(place) and _is_local(place) and Path(place).is_dir())
+
+
+def plan(inputs: Sequence[str], output: str, options: Mapping[str, Any]) -> list[Scene]:
+    folders = {"map": output} | {name: options[name] for name in _SUFFIXES if name in options}
+    for name, folder in folders.items():
+        if not is_folder(folder):
+            raise InvalidInputError(f"-o is a folder, so --{name} must be one too: end it with /")
+    scenes, sources = [], dict[str, str]()
+    for source in dict.fromkeys(inputs):
+        stem = packing.scene_name(source)
+        places = {
+            name: f"{folder.rstrip('/')}/{stem}{_SUFFIXES[name]}"
+            for name, folder in folders.items()
+        }
+        for place in places.values():
+            # Some file systems do not tell one letter case from the other.
+            if (other := sources.setdefault(place.casefold(), source)) != source:
+                raise InvalidInputError(
+                    f"{_label(other)!r} and {_label(source)!r} would both be mapped to {place!r}; "
+                    "map them in separate commands"
+                )
+        scenes.append(Scene(source, places))
+    for folder in filter(_is_local, folders.values()):
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInputError(
+                f"cannot make the folder {folder!r}: {error.strerror}"
+            ) from None
+    return scenes
+
+
+async def model_of(runner: AsyncRunner, options: Mapping[str, Any]) -> ModelInfo:
+    served = await runner.models()
+    name = options.get("model") or served.default_model
+    for model in served.models:
+        if model.name == name:
+            return model
+    known = ", ".join(model.name for model in served.models)
+    raise NotFoundError(f"--model must be one that is served: {known}")
+
+
+async def run(
+    runner: AsyncRunner,
+    scenes: Sequence[Scene],
+    model: ModelInfo,
+    options: Mapping[str, Any],
+    report: Callable[[Scene], None],
+) -> None:
+    """A scene that fails keeps its error, and the rest go on."""
+    recipe = await asyncio.to_thread(_recipe, model, options)
+    waiting = iter(scenes)
+
+    async def work() -> None:
+        for scene in waiting:
+            try:
+                record, is_done = await asyncio.to_thread(_check, scene, recipe)
+                if not is_done:
+                    given: Any = {**options, **scene.places, "record": record}
+                    output = given.pop("map")
+                    scene.response = await runner.run(scene.source, output, **given)
+                scene.status = "skipped" if is_done else "mapped"
+            except SwathError as error:
+                scene.status, scene.error = "failed", error.detached()
+            report(scene)
+
+    async with task_group() as tasks:
+        for _ in range(_AT_ONCE):
+            tasks.create_task(work())
+
+
+def _recipe(model: ModelInfo, options: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Everything but the source that decides the outputs; None if some of it cannot be told."""
+    recipe = {key: value for key, value in options.items() if key not in ("priority", "timeout")}
+    recipe |= {name: True for name in _SUFFIXES if name in options}
+    recipe |= {key: packing.identity(options[key]) for key in ("mask", "aoi") if key in options}
+    recipe |= {"model": model.fingerprint, "swath": metadata.version("swath")}
+    return None if None in recipe.values() else recipe
+
+
+def _check(scene: Scene, recipe: Mapping[str, Any] | None) -> tuple[str | None, bool]:
+    """The record for the scene's map, and whether the outputs that are there have it already."""
+    place = scene.places["map"]
+    if _is_local(place) and Path(place).exists() and not is_our_raster(Path(place)):
+        raise InvalidInputError(f"{place!r} exists and is not Swath's; move it, or change -o")
+    identity = packing.identity(scene.source)
+    if identity is None or recipe is None or place.startswith("file://"):
+        return None, False
+    # A digest, so that a map that is passed on tells nothing of paths or signed URLs.
+    record = hashlib.sha256(json.dumps([identity, recipe], sort_keys=True).encode()).hexdigest()
+    return record, packing.read_record(place) == record and all(map(_exists, scene.places.values()))
+
+
+def _exists(place: str) -> bool:
+    if is_url(place):
+        from swath import s3
+
+        return s3.exists(place)
+    return Path(place).is_file()
+
+
+def _is_local(place: str) -> bool:
+    return "://" not in place
+
+
+def _label(source: str) -> str:
+    return redact(source) if is_url(source) else source

@@ -1,0 +1,101 @@
+"""`swath run`: one scene or a batch, in this process or on a server."""
+
+import asyncio
+import json
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import swath
+from swath.errors import AbortedError
+from swath.options import check_options
+from swath.runner import AsyncRunner
+from swath_cli import batch, summary
+from swath_cli.progress import ProgressBar
+from swath_cli.terminal import say
+
+
+def map_scenes(
+    inputs: Sequence[str],
+    output: str,
+    options: Mapping[str, Any],
+    server: str | None,
+    config_path: Path | None,
+    as_json: bool,
+) -> int:
+    """The exit status."""
+    given = check_options(options)
+    config = swath.load_config(config_path)
+
+    async def main() -> int:
+        task = asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        runner: AsyncRunner
+        if server is None:
+            runner = swath.AsyncPipeline(config, model=given.get("model", ""))
+        else:
+            runner = swath.AsyncClient(server, config)
+        async with runner:
+            work = _many if batch.is_folder(output) else _one
+            return await work(runner, inputs, output, given, as_json)
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise AbortedError("interrupted") from None
+
+
+async def _one(
+    runner: AsyncRunner, inputs: Sequence[str], output: str, options: Any, as_json: bool
+) -> int:
+    with ProgressBar("tiles") as bar:
+        response = await runner.run(inputs, output, on_progress=bar.update, **options)
+    if as_json:
+        print(json.dumps(summary.as_dict(response), indent=2))
+    else:
+        for line in summary.lines(response):
+            say(line)
+    for warning in response.warnings:
+        say(f"warning: {warning}", sys.stderr)
+    return 0
+
+
+async def _many(
+    runner: AsyncRunner, inputs: Sequence[str], output: str, options: Any, as_json: bool
+) -> int:
+    scenes = batch.plan(inputs, output, options)
+    model = await batch.model_of(runner, options)
+    if model.notice:
+        say(f"warning: {model.notice}", sys.stderr)
+    with ProgressBar("scenes") as bar:
+
+        def report(scene: batch.Scene) -> None:
+            bar.update(sum(bool(each.status) for each in scenes), len(scenes))
+            if not (scene.error or as_json):
+                say(f"{scene.label}: {summary.one_line(scene.response, scene.places['map'])}")
+            for warning in scene.response.warnings if scene.response else ():
+                if warning != model.notice:
+                    say(f"warning: {scene.label}: {warning}", sys.stderr)
+
+        await batch.run(runner, scenes, model, options, report)
+    if as_json:
+        print(json.dumps([_scene_as_dict(scene) for scene in scenes], indent=2))
+    errors = {scene.label: scene.error for scene in scenes if scene.error}
+    if not errors:
+        return 0
+    say(f"swath: {len(errors)} of {len(scenes)} scenes failed:", sys.stderr)
+    for label, error in errors.items():
+        say(f"  {label}: {error}", sys.stderr)
+    return 2 if all(error.is_users_mistake for error in errors.values()) else 1
+
+
+def _scene_as_dict(scene: batch.Scene) -> dict[str, Any]:
+    entry = {"input": scene.label, "output": scene.places["map"], "status": scene.status}
+    if scene.error:
+        return entry | {"error": str(scene.error)}
+    return entry | (summary.as_dict(scene.response) if scene.response else {})

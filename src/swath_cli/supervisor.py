@@ -1,0 +1,132 @@
+"""`swath serve all`: the four services as processes that start and stop together."""
+
+import asyncio
+import os
+import pickle
+import secrets
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from pydantic import SecretStr
+
+from swath.concurrency import on_daemon_thread, task_group
+from swath.config import Config, ServerConfig, StageConfig
+from swath.errors import SetupError, SwathError
+from swath.scratch import sweep
+from swath.serving.ports import check_exposure, check_ports
+from swath_cli.signals import Stop, run_until_stopped
+
+_STAGES = ("preprocess", "infer", "postprocess")
+_LOOPBACK = "127.0.0.1"
+_STOP_SECONDS = 15
+
+Announce = Callable[[str, str, dict[str, int]], None]
+
+
+def supervise(config: Config, announce: Announce) -> None:
+    """Stages that the config gives an address are called there, and not started."""
+    check_exposure(config.server)
+    check_ports("gateway", config.server)
+    run_until_stopped(_Supervisor(config, announce).run)
+
+
+class _Supervisor:
+    def __init__(self, config: Config, announce: Announce) -> None:
+        self._config = config
+        self._announce = announce
+        self._children: dict[str, asyncio.subprocess.Process] = {}
+
+    async def run(self, stop: Stop) -> None:
+        try:
+            await self._start_all()
+            stop.is_serving = True
+            async with task_group() as tasks:
+                watchers = [tasks.create_task(self._watch(name)) for name in self._children]
+                await stop.drain.wait()
+                for watcher in watchers:
+                    watcher.cancel()
+            # The gateway's jobs need the stages until they are done.
+            await self._end(["gateway"], signal.SIGTERM, self._config.server.drain_seconds)
+        finally:
+            await self._end(list(self._children), signal.SIGINT, 0)
+            sweep(self._config.scratch_dir)
+
+    async def _start_all(self) -> None:
+        config = self._config
+        own = [name for name in _STAGES if not getattr(config.stages, name).address]
+        if own and config.stages.tls:
+            raise SetupError(f"stages.tls is set, so stages.{own[0]} needs an address")
+        token = config.stages.token or config.server.token
+        if (
+            not token and config.server.is_guarded
+        ):  # Or the stages would be a way round the gateway.
+            token = SecretStr(secrets.token_hex(32))
+        async with task_group() as tasks:
+            starting = {
+                name: tasks.create_task(self._start(name, self._stage_config(name, token)))
+                for name in own
+            }
+        addresses = {
+            name: StageConfig(address=(f"{_LOOPBACK}:{port.result()}",))
+            for name, port in starting.items()
+        }
+        stages = config.stages.model_copy(update={"token": token, **addresses})
+        await self._start("gateway", config.model_copy(update={"stages": stages}))
+
+    def _stage_config(self, name: str, token: SecretStr | None) -> Config:
+        front = self._config.server
+        server = ServerConfig(
+            host=_LOOPBACK,
+            port=0,
+            metrics_port=front.metrics_port and front.metrics_port + 1 + _STAGES.index(name),
+            token=token,
+            log_format=front.log_format,
+            otlp_endpoint=front.otlp_endpoint,
+        )
+        return self._config.model_copy(update={"server": server})
+
+    async def _start(self, name: str, config: Config) -> int:
+        """The child's gRPC port, once it is ready."""
+        ours, theirs = os.pipe()
+        try:
+            child = self._children[name] = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "swath_cli.service", name, str(theirs)),
+                stdin=asyncio.subprocess.PIPE,
+                pass_fds=[theirs],
+                start_new_session=True,  # Signals from the terminal come here alone.
+            )
+        finally:
+            os.close(theirs)
+        assert child.stdin is not None
+        child.stdin.write(pickle.dumps(config))
+        outcome = await on_daemon_thread(lambda: _read_report(ours))
+        if isinstance(outcome, SwathError):
+            raise outcome
+        if outcome is None:
+            await self._watch(name)
+        assert isinstance(outcome, dict)
+        self._announce(name, config.server.host, outcome)
+        return int(outcome["grpc"])
+
+    async def _watch(self, name: str) -> None:
+        status = await self._children[name].wait()
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        raise SwathError(f"the {name} service {how}, so the others were stopped")
+
+    async def _end(self, names: list[str], number: signal.Signals, seconds: float) -> None:
+        children = [self._children[name] for name in names]
+        for sent, patience in ((number, seconds + _STOP_SECONDS), (signal.SIGKILL, None)):
+            for child in children:
+                if child.returncode is None:
+                    with suppress(ProcessLookupError):
+                        os.kill(child.pid, sent)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*(c.wait() for c in children)), patience)
+
+
+def _read_report(pipe: int) -> object:
+    with os.fdopen(pipe, "rb") as file:
+        report = file.read()
+    return pickle.loads(report) if report else None
