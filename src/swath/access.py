@@ -6,7 +6,13 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from swath.config import Allow
-from swath.errors import InvalidInputError, NotAllowedError
+from swath.errors import (
+    InvalidInputError,
+    NotAllowedError,
+    NotFoundError,
+    SwathError,
+    UnavailableError,
+)
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "s3": 0}
 
@@ -57,6 +63,19 @@ def redact(url: str) -> str:
     scheme, separator, rest = url.partition("?")[0].partition("#")[0].partition("://")
     authority, slash, path = rest.partition("/")
     return f"{scheme}{separator}{authority.rpartition('@')[2]}{slash}{path}"
+
+
+def status_error(url: str, status: int) -> SwathError:
+    """What a server's refusal means. Only an `UnavailableError` is worth another try."""
+    name = redact(url)
+    if status in (404, 410):
+        return NotFoundError(f"{name!r} does not exist (HTTP {status})")
+    if status in (401, 403):
+        return NotAllowedError(f"access to {name!r} was refused (HTTP {status}); check credentials")
+    if status == 416:
+        return InvalidInputError(f"{name!r} is empty")
+    kind = UnavailableError if status >= 500 or status in (408, 429) else InvalidInputError
+    return kind(f"the server of {name!r} answered HTTP {status}")
 
 
 def _split(url: str) -> tuple[tuple[str, str, int], list[str]]:

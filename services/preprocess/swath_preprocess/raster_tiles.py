@@ -1,75 +1,86 @@
 """The `raster-tiles` preprocessor: a scene in, a prompt for each of its tiles out."""
 
+import math
+import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 
-import numpy as np
-import rasterio
-from rasterio.windows import Window
+from rasterio.env import set_gdal_config
 
 from swath.config import Config
 from swath.errors import InvalidInputError
-from swath.grid import Grid, tile_starts
+from swath.grid import Grid
 from swath.plugins import Plan, PreprocessJob, Prompt
-from swath.tensors import encode, pack_mask
-from swath.v1.infer_pb2 import Pooling
-from swath.v1.raster_pb2 import RasterPlan, TileContext
+from swath.v1.raster_pb2 import RasterPlan
+from swath_preprocess.raster.notes import Notes
+from swath_preprocess.raster.scene import open_scene
+from swath_preprocess.raster.tiles import Tiler
 
-_BANDS_BY_COUNT = {13: [2, 3, 4, 9, 12, 13], 12: [2, 3, 4, 9, 11, 12], 6: [1, 2, 3, 4, 5, 6]}
+_DEFAULT_OVERLAP_PX = 32
+_PREVIEW_SIDE_PX = 1500
+_GDAL_CACHE_BYTES = 32 * 2**20
+_RANGES = {"scale": (1e-30, 1e6), "offset": (-1e6, 1e6), "resolution_m": (1e-3, 1e6)}
 
 
 class RasterTiles:
     def __init__(self, config: Config) -> None:
-        pass
+        # Each job keeps the blocks that it needs. GDAL would keep 5% of the machine's memory too.
+        if "GDAL_CACHEMAX" not in os.environ:
+            set_gdal_config("GDAL_CACHEMAX", _GDAL_CACHE_BYTES)
 
     def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
-        request, model = job.request.raster, job.model.raster
-        source, size = request.sources[0], model.tile_size_px
-        if source.HasField("content"):
-            path = job.scratch / "scene"
-            path.write_bytes(source.content)
-        else:
-            path = job.access.path(source.path) if source.path else job.uploads[source.upload]
-        overlap = request.overlap_px if request.HasField("overlap_px") else 32
-        with rasterio.open(path, driver="GTiff") as dataset:
-            if dataset.count not in _BANDS_BY_COUNT:
-                raise InvalidInputError(f"the scene has {dataset.count} bands; give --bands")
-            grid = Grid.of(dataset)
-            rows, columns = (tile_starts(n, size, overlap) for n in dataset.shape)
-            count = len(rows) * len(columns)
-            step = -(-max(dataset.shape) // 1500) if request.outputs.preview else 0
-            blend = (overlap and count > 1) or request.outputs.probabilities or not model.classes
+        _check_request(job)
+        overlap, outputs, notes = _overlap(job), job.request.raster.outputs, Notes()
+        with ExitStack() as stack:
+            scene = open_scene(job, notes, stack)
+            grid = scene.reader.grid
+            _check_georeference(grid, job, notes)
+            preview_step = math.ceil(max(grid.height, grid.width) / _PREVIEW_SIDE_PX)
             plan = RasterPlan(
                 grid=grid.to_message(),
                 overlap_px=overlap,
-                outputs=request.outputs,
-                preview_step_px=step,
+                outputs=outputs,
+                preview_step_px=preview_step if outputs.preview else 0,
             )
-            yield Plan(count, plan)
-            for row in rows:
-                for column in columns:
-                    window = Window(column, row, size, size)
-                    values = dataset.read(_BANDS_BY_COUNT[dataset.count], window=window)
-                    invalid = ((values == dataset.nodata) | ~np.isfinite(values)).any(axis=0)
-                    values[:, invalid] = 0
-                    height, width = invalid.shape
-                    scale = np.full(6, 1.0 if values.dtype.kind == "f" else 1e-4)
-                    context = TileContext(
-                        row=row,
-                        column=column,
-                        height_px=height,
-                        width_px=width,
-                        nodata_bits=pack_mask(invalid),
-                    )
-                    if step:
-                        shown = values[2::-1, -row % step :: step, -column % step :: step]
-                        encode((shown * scale[0]).astype(np.float32), context.true_color)
-                    pad = ((0, size - height), (0, size - width))
-                    tensors = {
-                        "pixel_values": np.pad(values, ((0, 0), *pad), "reflect"),
-                        "scale": scale,
-                        "offset": np.zeros(6),
-                    }
-                    if invalid.any():
-                        tensors["nodata_bits"] = np.packbits(np.pad(invalid, pad, "reflect"))
-                    pooling = Pooling(task="scores" if blend else "classes")
-                    yield Prompt({} if invalid.all() else tensors, pooling, context)
+            tiler = Tiler(scene, plan, job)
+            yield Plan(tiler.count, plan, notes.warnings, notes.assumptions)
+            yield from tiler.prompts()
+
+
+def _check_request(job: PreprocessJob) -> None:
+    request, model = job.request.raster, job.model
+    if not job.request.HasField("raster"):
+        payload = job.request.WhichOneof("payload")
+        raise InvalidInputError(f"this processor takes a raster, and the request holds {payload}")
+    if not model.HasField("raster"):
+        raise InvalidInputError(f"model {model.name!r} does not take imagery")
+    if not model.raster.classes and (request.outputs.probabilities or request.outputs.vector):
+        raise InvalidInputError(
+            f"model {model.name!r} gives values and not classes; omit --probabilities and --vector"
+        )
+    for field, (least, most) in _RANGES.items():
+        value = getattr(request, field)
+        if request.HasField(field) and not least <= value <= most:  # type: ignore[arg-type]
+            kind = "a positive" if least > 0 else "a"
+            option = field.removesuffix("_m")
+            raise InvalidInputError(f"--{option} is {value:g}; give {kind} number of a usual size")
+
+
+def _overlap(job: PreprocessJob) -> int:
+    request, most = job.request.raster, job.model.raster.tile_size_px // 2
+    if not request.HasField("overlap_px"):
+        return min(_DEFAULT_OVERLAP_PX, most)
+    if request.overlap_px > most:
+        raise InvalidInputError(
+            f"--overlap is {request.overlap_px}; the most is {most}, half of this model's tile"
+        )
+    return request.overlap_px
+
+
+def _check_georeference(grid: Grid, job: PreprocessJob, notes: Notes) -> None:
+    if job.request.raster.outputs.vector and not grid.is_on_earth:
+        raise InvalidInputError("--vector needs a georeferenced scene, and this one is not")
+    if job.model.raster.needs_location and not grid.is_on_earth:
+        notes.warn(
+            "the model was trained with each tile's location, which this scene does not give"
+        )

@@ -1,0 +1,1 @@
+"""Reading a scene, however it was saved."""

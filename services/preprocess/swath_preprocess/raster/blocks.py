@@ -1,0 +1,152 @@
+"""Decodes each block of a file once, and keeps it only while tiles still need it."""
+
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from rasterio.windows import Window
+
+from swath.errors import LimitError
+from swath.plugins import Job
+from swath.tensors import Array
+
+_CHUNK_BYTES = 12 * 2**20
+_CHUNK_ROWS = 512
+_CHUNK_COLUMNS = 2048
+_PANEL_COLUMNS = 512
+
+
+@dataclass
+class Room:
+    """What one job's decoded blocks may still take. Past its memory, they wait on disk."""
+
+    job: Job
+    stack: ExitStack
+    memory_bytes: int
+    disk_bytes: int
+
+
+class _Spilled:
+    """A chunk on disk, in panels side by side, so that a tile's part of it is a few reads."""
+
+    def __init__(self, chunk: Array, file: IO[bytes], offset: int) -> None:
+        self.offset = offset
+        self._file, self._shape, self._dtype = file, chunk.shape, chunk.dtype
+        file.seek(offset)
+        for left in range(0, chunk.shape[2], _PANEL_COLUMNS):
+            panel = chunk[:, :, left : left + _PANEL_COLUMNS]
+            file.write(np.ascontiguousarray(panel.transpose(1, 0, 2)).data)
+        file.flush()
+
+    def copy(self, rows: range, columns: range, into: Array) -> None:
+        count, height, width = self._shape
+        for left, inside, placed in _pieces(columns, _PANEL_COLUMNS):
+            left *= _PANEL_COLUMNS
+            panel = np.empty((len(rows), count, min(_PANEL_COLUMNS, width - left)), self._dtype)
+            start = count * (height * left + rows.start * panel.shape[2]) * panel.itemsize
+            os.preadv(self._file.fileno(), [panel.data], self.offset + start)
+            into[:, :, placed] = panel.transpose(1, 0, 2)[:, :, inside.start : inside.stop]
+
+
+class BlockCache:
+    """Windows of some bands of a file, cut from chunks that are whole blocks."""
+
+    def __init__(
+        self,
+        decode: Callable[[Window], Array],
+        planes: int,
+        dtype: np.dtype[Any],
+        block_shape: tuple[int, int],
+        area: tuple[range, range],
+        room: Room,
+    ) -> None:
+        """Nothing outside `area`, its rows and columns, is ever decoded or asked for."""
+        self._decode, self._planes, self._dtype = decode, planes, dtype
+        self._area, self._room = area, room
+        block_rows, block_columns = block_shape
+        pixel_bytes = planes * dtype.itemsize
+        across = min(_CHUNK_COLUMNS, _CHUNK_BYTES // (pixel_bytes * max(block_rows, 256)))
+        self._width = max(across // block_columns, 1) * block_columns
+        width = min(self._width, len(area[1]))
+        down = min(_CHUNK_ROWS, _CHUNK_BYTES // (pixel_bytes * width))
+        self._height = max(down // block_rows, 1) * block_rows
+        self._slot_bytes = min(self._height, len(area[0])) * width * pixel_bytes
+        self._chunks: defaultdict[int, dict[int, Array | _Spilled]] = defaultdict(dict)
+        self._spill: IO[bytes] | None = None
+        self._free_offsets: list[int] = []
+        self._spill_bytes = 0
+
+    def read(self, rows: range, columns: range) -> Array:
+        """A new array [plane, y, x]."""
+        values = np.empty((self._planes, len(rows), len(columns)), self._dtype)
+        for down, inside_rows, placed_rows in _pieces(rows, self._height, self._area[0].start):
+            for across, inside, placed in _pieces(columns, self._width, self._area[1].start):
+                chunk, into = self._chunk(down, across), values[:, placed_rows, placed]
+                if isinstance(chunk, _Spilled):
+                    chunk.copy(inside_rows, inside, into)
+                else:
+                    top, left = inside_rows.start, inside.start
+                    into[...] = chunk[:, top : inside_rows.stop, left : inside.stop]
+        return values
+
+    def release(self, row: float, column: float) -> None:
+        """Drop what lies wholly above `row` and wholly left of `column`."""
+        for down in [down for down in self._chunks if (down + 1) * self._height <= row]:
+            chunks = self._chunks[down]
+            for across in [across for across in chunks if (across + 1) * self._width <= column]:
+                chunk = chunks.pop(across)
+                if isinstance(chunk, _Spilled):
+                    self._free_offsets.append(chunk.offset)
+                else:
+                    self._room.memory_bytes += chunk.nbytes
+            if not chunks:
+                del self._chunks[down]
+
+    def _chunk(self, down: int, across: int) -> Array | _Spilled:
+        if across not in self._chunks[down]:
+            self._room.job.check_cancelled()
+            spans = [
+                (max(index * size, area.start), min((index + 1) * size, area.stop))
+                for index, size, area in zip(
+                    (down, across), (self._height, self._width), self._area, strict=True
+                )
+            ]
+            self._chunks[down][across] = self._keep(self._decode(Window.from_slices(*spans)))
+        return self._chunks[down][across]
+
+    def _keep(self, chunk: Array) -> Array | _Spilled:
+        room = self._room
+        if chunk.nbytes <= room.memory_bytes:
+            room.memory_bytes -= chunk.nbytes
+            return chunk
+        if self._spill is None:
+            self._spill = room.stack.enter_context(tempfile.TemporaryFile(dir=room.job.scratch))  # noqa: SIM115
+        if not self._free_offsets:
+            room.disk_bytes -= self._slot_bytes
+            if room.disk_bytes < 0:
+                raise LimitError(
+                    "reading one row of tiles takes more disk than limits.scratch_bytes "
+                    f"({room.job.limits.scratch_bytes:,}); map a smaller --bbox"
+                )
+            self._free_offsets.append(self._spill_bytes)
+            self._spill_bytes += self._slot_bytes
+        return _Spilled(
+            chunk.astype(self._dtype, copy=False), self._spill, self._free_offsets.pop()
+        )
+
+
+def _pieces(span: range, size: int, first: int = 0) -> list[tuple[int, range, slice]]:
+    """For each cell of `size` that a span meets: its number, the part of it that is met, and where
+    that lies in the span. The cell that holds `first` begins there."""
+    pieces = []
+    for index in range(span.start // size, (span.stop - 1) // size + 1):
+        origin = max(index * size, first)
+        start, stop = max(span.start, origin), min(span.stop, (index + 1) * size)
+        placed = slice(start - span.start, stop - span.start)
+        pieces.append((index, range(start - origin, stop - origin), placed))
+    return pieces

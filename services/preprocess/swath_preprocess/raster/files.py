@@ -1,0 +1,166 @@
+"""The files that a request names. Every path and URL passes the job's allow-lists here."""
+
+import os
+import uuid
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from swath import s3
+from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
+from swath.plugins import PreprocessJob
+from swath.sources import folders, stac
+from swath.sources.formats import HEAD_BYTES, Format, format_of, read_start, sidecars
+from swath.sources.raster_file import RasterFile
+from swath.v1.raster_pb2 import Source
+from swath_preprocess.raster.notes import Notes
+
+if TYPE_CHECKING:
+    from swath.sources.remote import RemoteFile
+
+_LONGEST_NAME = 400
+
+
+@dataclass(eq=False)
+class Files:
+    """Opens one job's files, until `stack` closes them."""
+
+    job: PreprocessJob
+    notes: Notes
+    stack: ExitStack
+
+    def of(self, source: Source, unnamed: str = "the input") -> "File":
+        at: Path | str | None
+        name, kind = source.name, source.WhichOneof("location")
+        if kind == "path":
+            at = Path(source.path).absolute()
+            name = name or folders.telling_name(Path(os.path.normpath(at)))
+        elif kind == "url":
+            at = self.job.access.url(source.url)
+            name = name or _name_in(at)
+        elif kind == "content":
+            at = self.job.scratch / uuid.uuid4().hex
+            at.write_bytes(source.content)
+        elif kind == "upload" and source.upload < len(self.job.uploads):
+            at = self.job.uploads[source.upload]
+        elif kind is None and source.members:
+            at = None
+        else:
+            raise InvalidInputError("a source needs a path, a URL, content or an upload's number")
+        is_sent = kind in ("content", "upload")
+        return File(self, (name or unnamed)[-_LONGEST_NAME:], at, is_sent, list(source.members))
+
+
+def _name_in(url: str) -> str:
+    return folders.telling_name(PurePosixPath(unquote(urlsplit(url).path))) or "the URL"
+
+
+@dataclass(eq=False)
+class File:
+    """A file or a folder, which is not touched until something is asked of it."""
+
+    files: Files
+    name: str
+    at: Path | str | None
+    """A path or a URL; None for a folder that was sent as its members."""
+    is_sent: bool = False
+    """It came with the request, and is in a place of the server's own choosing."""
+    members: list[Source] = field(default_factory=list)
+
+    @property
+    def own_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @cached_property
+    def is_folder(self) -> bool:
+        if isinstance(self.at, str):
+            return s3.is_folder(self.at)
+        return self.at is None or (isinstance(self._opened, Path) and os.path.isdir(self._opened))  # noqa: PTH112
+
+    @cached_property
+    def format(self) -> Format:
+        return format_of(self.read(HEAD_BYTES))
+
+    def read(self, size: int) -> bytes:
+        if isinstance(self._opened, Path):
+            return read_start(self._opened, self.name, size)
+        return self._opened.read(0, size)
+
+    @cached_property
+    def raster(self) -> RasterFile:
+        job, at = self.files.job, self._opened
+        on_disk = isinstance(self.at, Path) and not self.is_sent
+        raster = RasterFile(at, self.name, job.limits, own=on_disk and job.access.trusted)
+        self.files.stack.enter_context(raster)
+        if on_disk and not job.access.trusted and isinstance(at, Path) and (beside := sidecars(at)):
+            self.files.notes.warn(
+                f"a server reads no sidecars, so {beside[0].name!r} was ignored; if it matters, "
+                "upload the file with `swath run --server`"
+            )
+        return raster
+
+    def scene_files(self) -> list["File"]:
+        """What a folder holds of a scene."""
+        if self.at is None:
+            sent = {member.name: member for member in self.members}
+            names = folders.scene_files(self.name, sent)
+            return [self._inside(name, self.files.of(sent[name])) for name in names]
+        if isinstance(self.at, str):
+            url = self.files.job.access.url(self.at).rstrip("/")
+            names = folders.scene_files(self.name, s3.listing(url, folders.MAX_ENTRIES))
+            return [File(self.files, f"{self.name}/{name}", f"{url}/{name}") for name in names]
+        try:
+            names = folders.scene_files(
+                self.name, folders.walk(self.at, self.files.job.access.path)
+            )
+        except PermissionError:
+            raise NotAllowedError(f"the folder {self.name!r} may not be listed") from None
+        return [File(self.files, f"{self.name}/{name}", self.at / name) for name in names]
+
+    def asset(self, item: stac.Item, asset: stac.Asset) -> "File":
+        """One asset of the STAC item that this file holds."""
+        name = _name_in(asset.href)
+        for member in self.members:
+            if member.name == asset.href:
+                file = self.files.of(member) if not member.url else File(self.files, "", member.url)
+                file.name = name
+                return file
+        if self.is_sent and not self.files.job.access.trusted:
+            return _Unsent(self.files, name, None)
+        return File(self.files, name, item.locate(asset, None if self.is_sent else self.at))
+
+    def _inside(self, name: str, file: "File") -> "File":
+        file.name = f"{self.name}/{name}"[-_LONGEST_NAME:]
+        return file
+
+    @cached_property
+    def _opened(self) -> "Path | RemoteFile":
+        job = self.files.job
+        if self.at is None:
+            raise InvalidInputError(f"{self.name!r} is a folder, where a file is needed")
+        if isinstance(self.at, Path):
+            return self.at if self.is_sent else job.access.path(self.at)
+        from swath.sources.remote import RemoteFile
+
+        remote = RemoteFile(
+            self.at,
+            job.access,
+            max_download_bytes=job.limits.upload_bytes,
+            scratch=job.scratch,
+            check_cancelled=job.check_cancelled,
+        )
+        return self.files.stack.enter_context(closing(remote))
+
+
+class _Unsent(File):
+    """An asset that an uploaded item links to, and that the request does not name."""
+
+    @cached_property
+    def _opened(self) -> Path:
+        raise NotFoundError(
+            f"the asset {self.name!r} did not come with its item, and a server follows no link "
+            "in an upload; send it as a member, or give the item by path or URL"
+        )

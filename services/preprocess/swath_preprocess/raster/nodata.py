@@ -1,0 +1,86 @@
+"""Which pixels have no data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from swath.tensors import Array, Mask
+from swath_preprocess.raster.acquisitions import Channel
+from swath_preprocess.raster.bands import Selection
+
+_USUAL_FILL = -9999.0
+# Beyond this a float is a fill such as -3.4e38, whatever the tag says, and would overflow a model.
+_LARGEST_VALUE = 1e30
+
+
+@dataclass(frozen=True)
+class Nodata:
+    """The rule for one band."""
+
+    values: tuple[float, ...]
+    zero_if_all: bool
+    """0 is missing too, where every band of the date is 0."""
+    reason: str
+
+    def __str__(self) -> str:
+        parts = [" or ".join(f"{value:g}" for value in self.values) + " in any band"]
+        return ", or ".join(parts + ["0 in all bands"] * self.zero_if_all)
+
+
+def nodata_of(channel: Channel, selection: Selection, asked: float | None) -> Nodata:
+    stated = {
+        "from --nodata": asked,
+        "the file's tag": channel.band.nodata,
+        "from the STAC item": channel.declared and channel.declared.nodata,
+    }
+    for reason, value in stated.items():
+        if value is not None:
+            return Nodata((value,), False, reason)
+    is_landsat = selection.level.startswith("Landsat")
+    if (
+        (selection.sensor or is_landsat)
+        and selection.level != "HLS"
+        and channel.band.dtype.kind != "f"
+    ):
+        name = selection.sensor.name if selection.sensor else "Landsat"
+        return Nodata((_USUAL_FILL, 0), False, f"there is no tag, and it is integer {name}")
+    return Nodata((_USUAL_FILL,), True, "there is no tag")
+
+
+def find_missing(values: Array, rules: Sequence[Nodata]) -> Mask | None:
+    """Where any band of [band, y, x] has a nodata value, or no finite one."""
+    missing = None
+    for plane, rule in zip(values, rules, strict=True):
+        # Most planes hold no such value, which their range shows at a fraction of the cost.
+        low, high = float(plane.min()), float(plane.max())
+        finite = -_LARGEST_VALUE < low <= high < _LARGEST_VALUE
+        if not finite:
+            missing = union(missing, ~(np.abs(plane, dtype=np.float64) < _LARGEST_VALUE))
+        for value in rule.values:
+            if not abs(value) < _LARGEST_VALUE:
+                continue
+            stored = float(plane.dtype.type(value)) if plane.dtype.kind == "f" else value
+            if not finite or (
+                low <= stored <= high and (plane.dtype.kind == "f" or stored == math.floor(stored))
+            ):
+                missing = union(missing, plane == plane.dtype.type(stored))
+    return missing
+
+
+def all_zero(values: Array) -> Mask | None:
+    """Where every band of [band, y, x] is 0."""
+    zero: Mask = values[0] == 0
+    for plane in values[1:]:
+        if not zero.any():
+            break
+        zero &= plane == 0
+    return zero if zero.any() else None
+
+
+def union(first: Mask | None, second: Mask | None) -> Mask | None:
+    """None stands for a mask with no pixel set."""
+    if second is None or not second.any():
+        return first
+    return second if first is None else first | second

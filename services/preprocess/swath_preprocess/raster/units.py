@@ -1,0 +1,141 @@
+"""The scale and offset that turn a band's values into reflectance."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from swath.errors import InvalidInputError
+from swath.tensors import Array
+from swath.v1.raster_pb2 import RasterInput
+from swath_preprocess.raster.acquisitions import Channel
+from swath_preprocess.raster.bands import Selection
+from swath_preprocess.raster.notes import Notes, listed
+from swath_preprocess.raster.product import Product
+from swath_preprocess.raster.sensors import SENTINEL_2
+
+_USUAL_SCALE = 1e-4
+_SENTINEL_2_OFFSET = -0.1
+_FIRST_BASELINE_WITH_OFFSET = 4.0
+_LANDSAT_SCALE, _LANDSAT_OFFSET = 2.75e-5, -0.2
+_BRIGHTEST = 2.0
+_DARKEST = -0.02
+_MOST_TOO_DARK = 0.01
+_SUSPICIOUS_FLOOR = 0.09
+_UNKNOWN = "none is known"
+
+Decision = tuple[float, str]
+"""A value and the grounds for it."""
+
+
+def decide_units(
+    selection: Selection, product: Product, sample: Array, request: RasterInput, notes: Notes
+) -> tuple[Array, Array]:
+    """The scale and the offset of each band of one date, given its valid pixels [band, pixel]."""
+    floats = sample[[channel.band.dtype.kind == "f" for channel in selection.channels]]
+    floats_are_counts = bool(floats.size and np.median(floats) > _BRIGHTEST)
+    scales, offsets = [], []
+    for channel in selection.channels:
+        is_counts = channel.band.dtype.kind != "f" or floats_are_counts
+        is_landsat = is_counts and _is_landsat_surface(channel, selection)
+        scales.append(_scale(channel, request, selection, is_counts, is_landsat))
+        offsets.append(_offset(channel, request, product, scales[-1][0], is_landsat))
+    for subject, decisions in (("scale", scales), ("offset", offsets)):
+        values = [f"{value:g}" for value, _ in decisions]
+        reasons = dict.fromkeys(reason for _, reason in decisions)
+        notes.assume(
+            subject, listed(values if len(set(values)) > 1 else values[:1]), "; ".join(reasons)
+        )
+    scale, offset = (np.array([value for value, _ in each]) for each in (scales, offsets))
+    if sample.size:
+        _check(sample * scale[:, None], offset, offsets, request, notes)
+    return scale, offset
+
+
+def _is_landsat_surface(channel: Channel, selection: Selection) -> bool:
+    label = channel.label
+    prefixed = label is not None and label.is_number and label.prefix == "sr"
+    could_be = selection.sensor is not SENTINEL_2 and selection.level != "HLS"
+    return could_be and (prefixed or selection.level == "Landsat L2")
+
+
+def _scale(
+    channel: Channel, request: RasterInput, selection: Selection, is_counts: bool, is_landsat: bool
+) -> Decision:
+    band, declared = channel.band, channel.declared and channel.declared.scale
+    if request.HasField("scale"):
+        return request.scale, "from --scale"
+    for scale, reason in ((declared, "from the STAC item"), (band.scale, "the file's tag")):
+        if scale is not None and scale != 1:
+            if not 0 < scale < math.inf:
+                raise InvalidInputError(
+                    f"{channel.file.name!r} has a scale of {scale:g}; give --scale"
+                )
+            return scale, reason
+    if band.dtype.itemsize == 1:
+        raise InvalidInputError(
+            f"{channel.file.name!r} is 8-bit, which is a picture and not reflectance; if its "
+            "values are in proportion to reflectance, give --scale (0.004 makes 250 fully white)"
+        )
+    if is_landsat:
+        return _LANDSAT_SCALE, "Landsat Collection 2 surface reflectance"
+    if is_counts and selection.level == "Landsat L1":
+        raise InvalidInputError(
+            f"{channel.file.name!r} is Landsat Level 1, whose values depend on the sun's height; "
+            "use Level 2, or give --scale 0.00002 and --offset -0.1, each over that height's sine"
+        )
+    if band.dtype.kind != "f":
+        return _USUAL_SCALE, "integer pixels"
+    if is_counts:
+        return _USUAL_SCALE, f"float pixels whose median is over {_BRIGHTEST:g}"
+    return 1.0, "float pixels in the range of reflectance"
+
+
+def _offset(
+    channel: Channel, request: RasterInput, product: Product, scale: float, is_landsat: bool
+) -> Decision:
+    band, declared = channel.band, channel.declared and channel.declared.offset
+    if request.HasField("offset"):
+        return request.offset, "from --offset"
+    if product.offset_removed:
+        return 0.0, "the STAC item says that its provider removed it"
+    if not math.isfinite(declared or band.offset):
+        raise InvalidInputError(f"{channel.file.name!r} has no finite offset; give --offset")
+    if declared is not None:
+        return declared, "from the STAC item"
+    if band.offset:
+        # Without a scale beside it, -1000 is in the units of the pixels.
+        in_counts = band.scale == 1 and abs(band.offset) > _BRIGHTEST
+        return band.offset * (scale if in_counts else 1), "the file's tag"
+    if product.level == "HLS":
+        return 0.0, "HLS has none"
+    if is_landsat:
+        return _LANDSAT_OFFSET, "Landsat Collection 2 surface reflectance"
+    if product.baseline is None:
+        return 0.0, _UNKNOWN
+    offset = _SENTINEL_2_OFFSET if product.baseline >= _FIRST_BASELINE_WITH_OFFSET else 0.0
+    return offset, f"Sentinel-2 processing baseline {product.baseline:05.2f}"
+
+
+def _check(
+    scaled: Array, offset: Array, offsets: Sequence[Decision], request: RasterInput, notes: Notes
+) -> None:
+    reflectance = scaled + offset[:, None]
+    pushed = ((reflectance < _DARKEST) & (scaled >= _DARKEST)).any(axis=0).mean()
+    if pushed > _MOST_TOO_DARK and not request.HasField("offset"):
+        value, reason = min(offsets)
+        raise InvalidInputError(
+            f"an offset of {value:g} ({reason}) would make {pushed:.0%} of the pixels darker than "
+            f"{_DARKEST}, so it may have been removed already; give --offset 0 if so, or "
+            f"--offset {value:g} if not"
+        )
+    if all(reason == _UNKNOWN for _, reason in offsets) and scaled.min() >= _SUSPICIOUS_FLOOR:
+        notes.warn(
+            f"no sampled pixel is darker than {scaled.min():.2f} in any band, so the scene may "
+            "carry the offset of Sentinel-2 since 2022; if it does, give --offset -0.1"
+        )
+    if not _DARKEST < (mean := reflectance.mean()) < _BRIGHTEST:
+        notes.warn(
+            f"the scene's mean reflectance comes to {mean:.3g}, where 0 to 1 is usual; "
+            "check --scale, --offset and --nodata"
+        )

@@ -1,0 +1,1 @@
+"""What a client and the preprocess stage must both know about imagery files."""

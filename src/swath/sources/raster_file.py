@@ -1,0 +1,189 @@
+"""One open raster: its header, checked against the limits, and reads that fail in one line."""
+
+import contextvars
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.enums import ColorInterp, Interleaving, MaskFlags
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
+from rasterio.session import DummySession
+from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window
+
+from swath.config import Limits
+from swath.errors import InvalidInputError, LimitError, NotAllowedError
+from swath.grid import Grid
+from swath.sources.formats import HEAD_BYTES, format_of, read_start
+from swath.tensors import Array
+
+if TYPE_CHECKING:
+    from swath.sources.remote import RemoteFile
+
+T = TypeVar("T")
+
+_ALONE = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": False}
+# GDAL's worker threads cannot reach a remote file, and ranges past its buffer go one by one.
+_REMOTE = {"GDAL_NUM_THREADS": "1", "GDAL_MAX_RAW_BLOCK_CACHE_SIZE": str(64 * 2**20)}
+
+
+@dataclass(frozen=True)
+class Band:
+    description: str
+    dtype: np.dtype[Any]
+    nodata: float | None
+    scale: float
+    offset: float
+    is_alpha: bool
+
+
+@dataclass(frozen=True)
+class Header:
+    grid: Grid
+    bands: tuple[Band, ...]
+    tags: dict[str, str]
+    has_mask: bool
+    """It has a mask band, which is neither nodata nor alpha."""
+    block_shape: tuple[int, int]
+    is_pixel_interleaved: bool
+
+
+class RasterFile:
+    """For one thread at a time. Band indexes count from 1."""
+
+    def __init__(
+        self, at: "Path | RemoteFile", name: str, limits: Limits, *, own: bool = False
+    ) -> None:
+        """Only the user's `own` local files may have sidecars, or point at other files."""
+        self.name = name
+        self.is_remote = not isinstance(at, Path)
+        self._stack, self._context = ExitStack(), contextvars.Context()
+        self._options: dict[str, Any] = {} if own else _ALONE
+        self._mount = None
+        try:
+            if isinstance(at, Path):
+                path, head = os.fspath(at), read_start(at, name)
+            else:
+                from swath.sources.bridge import mounted
+
+                self._mount = self._stack.enter_context(mounted(at))
+                path, head = self._mount.path, at.read(0, HEAD_BYTES)
+                self._context, self._options = self._mount.context, _ALONE | _REMOTE
+            self.driver = _driver(head, name, own)
+            self._dataset = self._call(lambda: _open(path, self.driver, own))
+            self._stack.callback(self._context.run, self._dataset.close)
+            self.header = self._call(lambda: _header(self._dataset, name, limits))
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def read(self, indexes: Sequence[int], window: Window) -> Array:
+        """[band, y, x], in a type that holds every one of these bands."""
+        dtypes = {self.header.bands[index - 1].dtype for index in indexes}
+        if len(dtypes) > 1:
+            return np.concatenate([self.read([index], window) for index in indexes])
+        values: Array = self._call(lambda: self._dataset.read(list(indexes), window=window))
+        return values
+
+    def read_mask(self, window: Window) -> Array:
+        """[1, y, x] of the mask band, which is 0 where pixels are missing."""
+        mask: Array = self._call(lambda: self._dataset.read_masks([1], window=window))
+        return mask
+
+    def warped(self, grid: Grid) -> Callable[[int, Window], Array]:
+        """Reads [y, x] of one band on another grid, by nearest pixel; 0 where it has no data."""
+        profile = grid.profile | {"nodata": 0, "src_nodata": self.header.bands[0].nodata}
+        view = self._call(lambda: WarpedVRT(self._dataset, **profile))
+        self._stack.callback(self._context.run, view.close)
+        return lambda index, window: self._call(lambda: view.read(index, window=window))
+
+    def _call(self, step: Callable[[], T]) -> T:
+        # An Env belongs to its thread, so none is left open while the caller does other things.
+        try:
+            with rasterio.Env(session=DummySession(), **self._options):
+                return self._context.run(step)
+        except (RasterioError, CPLE_BaseError, CRSError, UnicodeDecodeError) as error:
+            raise self._unreadable(error) from None
+        finally:
+            if self._mount and self._mount.failure:
+                raise self._mount.failure from None
+
+    def _unreadable(self, error: BaseException) -> InvalidInputError:
+        while error.__cause__:
+            error = error.__cause__
+        if self.driver == "VRT":
+            cause = re.sub(r"\?\S+|(?<=//)\S+@", "", str(error))
+            return InvalidInputError(f"the VRT {self.name!r} cannot be read: {cause}")
+        if "codec" in str(error) and self.driver == "GTiff":
+            return InvalidInputError(f"{self.name!r} has an unknown compression; use DEFLATE")
+        return InvalidInputError(f"{self.name!r} is cut short or damaged; get it again")
+
+
+def _driver(head: bytes, name: str, own: bool) -> str:
+    kind = format_of(head)
+    if kind == "VRT" and not own:
+        raise NotAllowedError(
+            f"{name!r} is a VRT, which points at other files and so works only as a local file of "
+            "your own; give `swath run` its path, or convert it to GeoTIFF"
+        )
+    if kind in ("JSON", "unknown"):
+        advice = "; unzip it first" if head.startswith(b"PK\3\4") else ""
+        what = "is not a GeoTIFF, a JPEG 2000 file or a VRT" if head else "is empty"
+        raise InvalidInputError(f"{name!r} {what}{advice}")
+    return kind
+
+
+def _open(path: str, driver: str, own: bool) -> Any:
+    # catch_warnings is not safe between threads; adding the same filter again changes nothing.
+    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+    # A tag can name any file as the overviews, and GDAL would open it.
+    options = {} if own else {"OVERVIEW_LEVEL": "NONE"}
+    return rasterio.open(path, driver=driver, **options)
+
+
+def _header(dataset: Any, name: str, limits: Limits) -> Header:
+    if not 0 < dataset.count <= limits.bands:
+        raise LimitError(f"{name!r} has {dataset.count} bands; limits.bands is {limits.bands}")
+    if any("complex" in dtype for dtype in dataset.dtypes):
+        raise InvalidInputError(f"{name!r} holds complex numbers, not reflectance")
+    rows, columns = dataset.block_shapes[0]
+    interleaved = dataset.interleaving == Interleaving.pixel
+    size = rows * columns * np.dtype(dataset.dtypes[0]).itemsize
+    size *= dataset.count if interleaved else 1
+    if size > limits.block_bytes:
+        raise LimitError(
+            f"one block of {name!r} decodes to {size:,} bytes, and limits.block_bytes is "
+            f"{limits.block_bytes:,}; save it tiled"
+        )
+    bands = tuple(
+        Band(description or "", np.dtype(dtype), nodata, scale, offset, role == ColorInterp.alpha)
+        for description, dtype, nodata, scale, offset, role in zip(
+            dataset.descriptions,
+            dataset.dtypes,
+            dataset.nodatavals,
+            dataset.scales,
+            dataset.offsets,
+            dataset.colorinterp,
+            strict=True,
+        )
+    )
+    has_mask = dataset.mask_flag_enums[0] in ([MaskFlags.per_dataset], [])
+    tags = dataset.tags(1) | dataset.tags()
+    return Header(Grid.of(dataset), bands, tags, has_mask, (rows, columns), interleaved)
