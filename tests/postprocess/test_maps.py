@@ -154,6 +154,7 @@ def test_names_colours_and_the_record_are_in_the_file(tmp_path):
     folded = mosaic(tmp_path, scores, classes=NAMES, record=record, probabilities=True)
     with rasterio.open(folded.files["map"]) as dataset:
         assert dataset.tags()["SWATH_RECORD"] == record
+        assert dataset.tags()["TIFFTAG_SOFTWARE"] == "Swath"
         assert dataset.tags(1) == {f"CLASS_{index}": name for index, name in enumerate(NAMES)}
         colors = dataset.colormap(1)
     assert len({colors[index] for index in range(4)}) == 4

@@ -62,6 +62,8 @@ class CogWriter:
         self._job, self._bands, self._colors = job, bands, colors
         self._dtype = np.dtype(dtype).newbyteorder("<")
         self._own_tags = tiff.georeference(grid) | metadata.tags()
+        # By this a client tells an earlier result, which it may replace, from a user's own raster.
+        self._own_tags[tiff.SOFTWARE] = tiff.text("Swath")
         height, width = grid.height_px, grid.width_px
         side = _BLOCK_PX
         while side > _BLOCK_MULTIPLE_PX and (
