@@ -1,0 +1,105 @@
+"""Text embedding through the gateway, beside sentence-transformers on the same cores.
+
+Both get the same requests. No text occurs twice, so the processing cache never helps.
+"""
+
+import asyncio
+import itertools
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import swath
+from swath.tensors import Array
+from swath.v1.text_pb2 import TextInput
+from tests.served import serve
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+CONCURRENCY = 32
+ROUNDS = 3
+TEXTS_BY_REQUEST_SIZE = {1: 512, 32: 1024}
+WORDS = """
+the a of and in to near over after before river flood water field town road bridge forest fire smoke
+cloud rain storm coast valley crop harvest dry wet rose fell spread covered reached damaged mapped
+satellite image survey north south early late morning season reservoir wetland embankment sediment
+"""
+
+Requests = Sequence[Sequence[str]]
+_serial = itertools.count()
+
+
+def make_requests(count: int, size: int) -> list[list[str]]:
+    """Sentences of about 20 words, with the long tail that real ones have."""
+    rng, words = np.random.default_rng(next(_serial)), WORDS.split()
+    lengths = rng.lognormal(np.log(18), 0.5, count).astype(int).clip(3, 120)
+    texts = [f"{' '.join(rng.choice(words, length))} {next(_serial)}." for length in lengths]
+    return [texts[start : start + size] for start in range(0, count, size)]
+
+
+async def through_gateway(address: str, requests: Requests) -> Array:
+    slots = asyncio.Semaphore(CONCURRENCY)
+    async with swath.AsyncClient(address) as client:
+
+        async def embed(texts: Sequence[str]) -> Any:
+            async with slots:
+                return await client.run(TextInput(texts=texts, truncate_prompt_tokens=-1))
+
+        responses = await asyncio.gather(*map(embed, requests))
+    return np.array([one.dense for response in responses for one in response.text.embeddings])
+
+
+def contenders(address: str, baseline: Any) -> dict[str, Callable[[Requests], Array]]:
+    def in_threads(requests: Requests) -> Array:
+        with ThreadPoolExecutor(CONCURRENCY) as threads:
+            return np.concatenate(list(threads.map(baseline.encode, requests)))
+
+    return {
+        "Swath, through the gateway": lambda given: asyncio.run(through_gateway(address, given)),
+        "sentence-transformers, a request at a time": lambda given: np.concatenate(
+            [baseline.encode(texts) for texts in given]
+        ),
+        f"sentence-transformers, {CONCURRENCY} threads": in_threads,
+        "sentence-transformers, all texts in one call": lambda given: baseline.encode(
+            [text for texts in given for text in texts]
+        ),
+    }
+
+
+def compare(runs: dict[str, Callable[[Requests], Array]], count: int, size: int) -> None:
+    rates: dict[str, list[float]] = {name: [] for name in runs}
+    difference = 0.0
+    for _ in range(ROUNDS):
+        requests, vectors = make_requests(count, size), []
+        for name, run in runs.items():
+            started = time.perf_counter()
+            vectors.append(run(requests))
+            rates[name].append(count / (time.perf_counter() - started))
+        difference = max(difference, np.abs(vectors[0] - vectors[-1]).max())
+    print(
+        f"\n{size} text(s) a request, {CONCURRENCY} requests at once; texts/s over {ROUNDS} rounds"
+    )
+    for name, seen in rates.items():
+        print(f"  {name:46}{statistics.median(seen):6.0f}  ({min(seen):.0f} to {max(seen):.0f})")
+    print(f"  largest difference between the vectors: {difference:.1e}", flush=True)
+
+
+def main() -> None:
+    from sentence_transformers import SentenceTransformer
+
+    baseline = SentenceTransformer(MODEL, device="cpu", model_kwargs={"use_kernels": False})
+    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), [MODEL]) as service:
+        runs = contenders(service.address, baseline)
+        for run in runs.values():
+            run(make_requests(128, 2))
+        for size, count in TEXTS_BY_REQUEST_SIZE.items():
+            compare(runs, count, size)
+
+
+if __name__ == "__main__":
+    main()
