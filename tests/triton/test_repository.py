@@ -35,6 +35,27 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+def prompt():
+    return {"pixel_values": np.random.default_rng(0).random((6, 512, 512), np.float32) / 4}
+
+
+def through_triton(server, name):
+    request = InferRequest(pooling=Pooling(task="scores"))
+    encode_all(prompt(), request.tensors)
+
+    async def ask():
+        model = ModelConfig(options={"address": server.address, "wait_seconds": 120})
+        async with contextlib.aclosing(TritonEngine(name, model, Config())) as engine:
+            return engine.info, decode((await engine.infer(request)).tensors["scores"])
+
+    return asyncio.run(ask())
+
+
+def embedded(name):
+    with contextlib.closing(catalog.open_engine(name, ModelConfig(), load_config())) as engine:
+        return engine.info, engine.run(Pooling(task="scores"), [prompt()])[0]["scores"]
+
+
 @pytest.mark.triton
 def test_a_moved_repository_serves_its_models_without_their_sources(tmp_path):
     source = shutil.copytree(sources.locate("flood-tiny"), tmp_path / "my model")
@@ -43,27 +64,24 @@ def test_a_moved_repository_serves_its_models_without_their_sources(tmp_path):
     shutil.rmtree(source)
     moved = (tmp_path / "written").rename(tmp_path / "moved")
 
-    prompt = {"pixel_values": np.random.default_rng(0).random((6, 512, 512), np.float32) / 4}
-    request = InferRequest(pooling=Pooling(task="scores"))
-    encode_all(prompt, request.tensors)
-
-    async def through_triton(name):
-        model = ModelConfig(options={"address": server.address, "wait_seconds": 120})
-        async with contextlib.aclosing(TritonEngine(name, model, Config())) as engine:
-            return engine.info, decode((await engine.infer(request)).tensors["scores"])
-
     with contextlib.closing(TritonServer(find_wheel(None, Config()), tmp_path)) as server:
         server.start(moved)
         for name, original in {"my model": "flood-tiny", "water-index": "water-index"}.items():
-            info, scores = asyncio.run(through_triton(name))
-            engine = catalog.open_engine(original, ModelConfig(), load_config())
-            with contextlib.closing(engine):
-                (expected,) = engine.run(request.pooling, [prompt])
-                assert (info.fingerprint, info.raster) == (
-                    engine.info.fingerprint,
-                    engine.info.raster,
-                )
-            np.testing.assert_array_equal(scores, expected["scores"])
+            (info, scores), (own, expected) = through_triton(server, name), embedded(original)
+            assert (info.fingerprint, info.raster) == (own.fingerprint, own.raster)
+            np.testing.assert_array_equal(scores, expected)
+
+
+@pytest.mark.triton
+def test_the_repository_for_a_gpu_runs_when_moved_to_the_cpu(tmp_path):
+    command("flood-tiny", "-o", tmp_path / "models", "--device", "cuda", "--option", "device=cpu")
+    config = tmp_path / "models/flood-tiny/config.pbtxt"
+    config.write_text(config.read_text().replace("KIND_GPU", "KIND_CPU") + "max_batch_size: 2\n")
+    with contextlib.closing(TritonServer(find_wheel(None, Config()), tmp_path)) as server:
+        server.start(tmp_path / "models")
+        info, scores = through_triton(server, "flood-tiny")
+    assert info.parallel_prompts == 2
+    np.testing.assert_allclose(scores, embedded("flood-tiny")[1], atol=1e-3)
 
 
 def test_for_a_gpu_each_instance_runs_torch_on_its_own_device(tmp_path):

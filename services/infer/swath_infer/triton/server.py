@@ -64,7 +64,7 @@ class TritonServer:
         self.failure: SwathError | None = None
 
     def start(self, repository: Path) -> None:
-        self._link_backend()
+        link_backend(self._wheel, self.folder / "backends")
         (self.folder / "repository").symlink_to(repository.resolve())
         command = [
             str(self._wheel / _SERVER / "bin" / "tritonserver"),
@@ -96,27 +96,6 @@ class TritonServer:
         if self._thread:
             self._thread.join()
         self._held.close()
-
-    def _link_backend(self) -> None:
-        """The Python backend with the stub for this Python, leaving the wheel's folder as it is."""
-        version = sysconfig.get_python_version()
-        stubs = self._wheel / _SERVER / "python_backend_stubs"
-        if not (stubs / version).is_dir():
-            known = ", ".join(sorted(stub.name for stub in stubs.iterdir()))
-            raise SetupError(f"the Triton in {self._wheel} hosts Python {known}, but not {version}")
-        backend = self.folder / "backends" / "python"
-        backend.mkdir(parents=True)
-        for source in (self._wheel / _SERVER / "backends" / "python", stubs / version):
-            for file in source.iterdir():
-                if file.is_file() and not (backend / file.name).exists():
-                    (backend / file.name).symlink_to(file)
-        # Triton would wait for ever on a stub that the loader cannot link.
-        trial = subprocess.run(
-            [backend / _STUB], env=environment(self._wheel), capture_output=True, errors="replace"
-        )
-        if trial.returncode == _LOADER_FAILED:
-            cause = trial.stderr.strip().rpartition(f"{_STUB}: ")[2]
-            raise SetupError(f"Triton needs a Python that has a shared library: {cause}")
 
     def _supervise(self, command: Sequence[str]) -> None:
         while True:
@@ -157,6 +136,28 @@ class TritonServer:
         return ours or SetupError(
             f"Triton failed to start: {first_complaint or 'it gave no cause'}"
         )
+
+
+def link_backend(wheel: Path, backends: Path) -> None:
+    """The Python backend with the stub for this Python, leaving the wheel's folder as it is."""
+    version = sysconfig.get_python_version()
+    stubs = wheel / _SERVER / "python_backend_stubs"
+    if not (stubs / version).is_dir():
+        known = ", ".join(sorted(stub.name for stub in stubs.iterdir()))
+        raise SetupError(f"the Triton in {wheel} hosts Python {known}, but not {version}")
+    backend = backends / "python"
+    backend.mkdir(parents=True)
+    for source in (wheel / _SERVER / "backends" / "python", stubs / version):
+        for file in source.iterdir():
+            if file.is_file() and not (backend / file.name).exists():
+                (backend / file.name).symlink_to(file)
+    # Triton would wait for ever on a stub that the loader cannot link.
+    trial = subprocess.run(
+        [backend / _STUB], env=environment(wheel), capture_output=True, errors="replace"
+    )
+    if trial.returncode == _LOADER_FAILED:
+        cause = trial.stderr.strip().rpartition(f"{_STUB}: ")[2]
+        raise SetupError(f"Triton needs a Python that has a shared library: {cause}")
 
 
 def environment(wheel: Path) -> dict[str, str]:
