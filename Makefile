@@ -1,5 +1,72 @@
-.PHONY: protos
-protos:
-	.venv/bin/buf lint
-	PATH="$(CURDIR)/.venv/bin:$$PATH" .venv/bin/python -m grpc_tools.protoc -Iprotos --python_out=src --mypy_out=quiet:src protos/swath/v1/*.proto
-	PATH="$(CURDIR)/.venv/bin:$$PATH" .venv/bin/python -m grpc_tools.protoc -Iprotos --grpc_python_out=src --mypy_grpc_out=quiet:src $$(grep -l '^service ' protos/swath/v1/*.proto)
+# Each target sets up what it needs. The machine needs only Python 3.11 or later, and make.
+
+SYSTEM_PYTHON ?= python3
+BIN := .venv/bin
+PYTHON := $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --python $(PYTHON) --constraints requirements.lock
+UV := $(BIN)/uv
+BASE := .venv/.base
+TERRATORCH := .venv/.terratorch
+DEV := .venv/.dev
+
+# The shell reads these two, so that any file name is safe.
+MODEL ?= flood-tiny
+INPUT ?=
+export MODEL INPUT
+NEEDS_BUILD = $(shell case "$(MODEL)" in (flood-tiny|water-index) ;; (*) test -f "$(MODEL)/manifest.json" || echo yes ;; esac)
+
+.PHONY: run test test-external install lint protos lock bench stress
+
+run: $(BASE) $(if $(NEEDS_BUILD),$(TERRATORCH))
+	@$(PYTHON) -m examples.first_run --model "$$MODEL" --output out $${INPUT:+--input "$$INPUT"}
+
+test: $(DEV)
+	$(PYTHON) -m pytest -m "not external and not triton" $(ARGS)
+
+test-external: $(DEV) tools
+	$(PYTHON) -m pytest -m "external or triton" $(ARGS)
+
+install: $(DEV)
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+
+protos: $(DEV)
+	$(BIN)/buf lint
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PYTHON) -m grpc_tools.protoc -Iprotos \
+		--python_out=src --mypy_out=quiet:src protos/swath/v1/*.proto
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PYTHON) -m grpc_tools.protoc -Iprotos \
+		--grpc_python_out=src --mypy_grpc_out=quiet:src $$(grep -l '^service ' protos/swath/v1/*.proto)
+
+lock: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --no-header \
+		--no-annotate pyproject.toml -o requirements.lock
+
+bench: $(DEV)
+	$(PYTHON) -m benchmarks.bench $(ARGS)
+
+stress: $(DEV)
+	$(PYTHON) -m benchmarks.stress $(ARGS)
+
+$(UV):
+	@$(SYSTEM_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Swath needs Python 3.11 or later; set SYSTEM_PYTHON")'
+	$(SYSTEM_PYTHON) -m venv .venv
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
+
+$(BASE): pyproject.toml requirements.lock | $(UV)
+	$(INSTALL) --editable .
+	@touch $@
+
+$(TERRATORCH): pyproject.toml requirements.lock | $(UV)
+	$(INSTALL) --editable '.[terratorch]'
+	@touch $@
+
+$(DEV): pyproject.toml requirements.lock | $(UV)
+	$(INSTALL) --editable '.[terratorch,transformers,triton,dev]'
+	@touch $(BASE) $(TERRATORCH) $@
+
+include deploy/deploy.mk

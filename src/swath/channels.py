@@ -86,8 +86,9 @@ class Channel:
 
     async def why_unreachable(self) -> str:
         """gRPC tells why it cannot connect only to a call."""
+        check: Any = self._channel.unary_unary("/grpc.health.v1.Health/Check")
         try:
-            await self._channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=0.5)
+            await check(b"", timeout=0.5)
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.UNAVAILABLE:
                 return (error.details() or "").rpartition(f"{self.target}: ")[2]

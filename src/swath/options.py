@@ -69,7 +69,8 @@ _Checked: type[BaseModel] = create_model(  # type: ignore[call-overload]
     __config__=ConfigDict(extra="forbid"),
     **{name: (kind, None) for name, kind in RunOptions.__annotations__.items()},
 )
-_COMMON = {*CallOptions.__annotations__, "processor", "cache_salt", "on_progress"}
+_FIELDS = {"processor", "request_id", "priority", "cache_salt"}
+_COMMON = {*CallOptions.__annotations__, *_FIELDS, "on_progress"}
 _OUTPUTS = {*EXTRA_OUTPUTS, "record"}
 _PAYLOADS = {
     field.message_type.full_name: field.name
@@ -112,7 +113,7 @@ def make_request(
     """Files that a server needs are appended to `uploads`, unless that is None."""
     request = IOProcessorRequest(
         model=str(options.get("model", "")),
-        **{key: options.get(key) for key in ("processor", "request_id", "priority", "cache_salt")},
+        **{key: options[key] for key in _FIELDS & options.keys()},
     )
     items = listed(inputs)
     sources = [packing.pack(item, uploads, scratch) for item in items]

@@ -8,7 +8,7 @@ import functools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -157,9 +157,7 @@ class RemoteEngine(Protocol):
         """Release whatever the engine holds or has started."""
 
 
-@functools.cache
-def _entry_points() -> EntryPoints:
-    return entry_points()
+_entry_points = functools.cache(entry_points)
 
 
 def installed(group: str) -> dict[str, EntryPoint]:

@@ -49,6 +49,7 @@ class ReplicaPool:
         self._patient = patient
         self._channels: dict[str, dict[str, Channel]] = {address: {} for address in addresses}
         self._retired: list[Channel] = []
+        self._retries = metrics.RETRIES.labels(peer.stage)
         self._was_reached = False
         self._resolver: asyncio.Task[None] | None = None
 
@@ -69,7 +70,7 @@ class ReplicaPool:
     async def unary(
         self, method: str, request: Message, kind: type[Response], most_seconds: float | None = None
     ) -> Response:
-        """An idempotent call. It costs `limits.restarts` more replicas at most, if it kills them."""
+        """An idempotent call. One that kills replicas is repeated `limits.restarts` times."""
         return await self._try(
             lambda channel: channel.unary(method, request, kind, most_seconds),
             self._limits.restarts,
@@ -108,7 +109,7 @@ class ReplicaPool:
                 continue
             self._was_reached = True
             if failure:
-                metrics.RETRIES.labels(self._peer.stage).inc()
+                self._retries.inc()
             channel.calls += 1
             try:
                 return await use(channel)

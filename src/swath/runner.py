@@ -114,8 +114,8 @@ class AsyncRunner(ABC):
         given = check_options(options)
         request = PoolRequest(
             model=str(given.get("model", "")),
-            request_id=given.get("request_id"),
-            priority=given.get("priority"),
+            request_id=given.get("request_id", ""),
+            priority=given.get("priority", 0),
         )
         request.pooling.task, request.pooling.normalized = task, normalized
         request.pooling.parameters.update(parameters or {})

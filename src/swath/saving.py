@@ -19,7 +19,7 @@ _RASTER_SUFFIXES = (".tif", ".tiff", ".jp2")
 class Saver:
     """Takes result chunks. Files with a place appear there together, once the job has succeeded.
 
-    The rest end up in the response. A place on the server, or in a bucket, is the server's to write.
+    The rest end up in the response. A place on the server or in a bucket is the server's to write.
     """
 
     def __init__(self, places: Mapping[str, Location], inputs: Sequence[Input]) -> None:

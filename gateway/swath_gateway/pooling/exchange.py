@@ -26,10 +26,10 @@ def exchange_for(body: bytearray, header_id: str | None, config: Config) -> Exch
         raise InvalidInputError(describe_invalid(error, PoolingForm)) from None
     label = header_id or form.request_id or ""
     request = IOProcessorRequest(
-        model=form.model,
+        model=form.model or "",
         request_id=label.encode(errors="replace").decode(),
         priority=form.priority,
-        cache_salt=form.cache_salt,
+        cache_salt=form.cache_salt or "",
     )
     if form.data and not form.messages:
         return SceneExchange(request, form.data, config)

@@ -107,7 +107,7 @@ def _unpack(packed: any_pb2.Any) -> Message | None:
         return message_factory.GetMessageClass(descriptor).FromString(packed.value)
     except (KeyError, DecodeError):
         raise InvalidInputError(
-            f"cannot read a {packed.TypeName()!r}; a postprocessor must import the messages it takes"
+            f"cannot read a {packed.TypeName()!r}; a postprocessor must import its messages"
         ) from None
 
 

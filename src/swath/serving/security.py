@@ -44,7 +44,7 @@ class TokenInterceptor(grpc.aio.ServerInterceptor):
                 metrics.REQUESTS.labels(self._stage, "any", refusal.status).inc()
                 await abort(context, refusal)
 
-            return grpc.stream_stream_rpc_method_handler(refuse)  # type: ignore[arg-type]
+            return grpc.stream_stream_rpc_method_handler(refuse)
         return await continuation(handler_call_details)
 
 

@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack
 import grpc
 import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from swath import metrics, rpc
 from swath.concurrency import task_group
@@ -18,6 +17,7 @@ from swath.scratch import sweep
 from swath.serving import security, tracing
 from swath.serving.calls import grpc_handler
 from swath.serving.ports import address, check_exposure, check_ports, main_port
+from swath.serving.reflection import add_reflection
 from swath.serving.service import Service
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Server:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._settings = service.config.server
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         self._calls: set[asyncio.Task[object]] = set()
 
     async def run(self, drain: asyncio.Event, on_ready: Callable[[dict[str, int]], None]) -> None:
@@ -98,8 +98,7 @@ class Server:
             ]
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        names = (service.descriptor.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
-        reflection.enable_server_reflection(names, server)
+        add_reflection(server, service.descriptor.full_name, health.SERVICE_NAME)
         return server
 
     async def _open_probes(self, stack: AsyncExitStack) -> dict[str, int]:

@@ -1,0 +1,45 @@
+"""Plugins that stand in for a slow model, and for plugins that go wrong."""
+
+import os
+import time
+from pathlib import Path
+
+from swath.config import ModelConfig
+
+
+class WaitingEngine:
+    """water-index, but each tile takes `seconds`, and none starts while the file `gate` exists."""
+
+    max_batch = streams = 1
+
+    def __init__(self, name, model, config):
+        from swath_infer.engines.water_index import WaterIndexEngine
+
+        self._engine = WaterIndexEngine(name, ModelConfig(source="water-index"), config)
+        self._options = model.options
+        self.info = self._engine.info
+        self.info.fingerprint = model.options.get("fingerprint", self.info.fingerprint)
+
+    def run(self, pooling, batch):
+        while "gate" in self._options and Path(self._options["gate"]).exists():
+            time.sleep(0.01)
+        done = time.monotonic() + self._options.get("seconds", 0)
+        outputs = self._engine.run(pooling, batch)
+        time.sleep(max(done - time.monotonic(), 0))
+        return outputs
+
+    def close(self):
+        self._engine.close()
+
+
+class CrashingPreprocessor:
+    def __init__(self, config):
+        pass
+
+    def prepare(self, job):
+        os._exit(9)
+
+
+class LeakingPreprocessor(CrashingPreprocessor):
+    def prepare(self, job):
+        raise RuntimeError(f"could not use {job.request.raster.sources[0].url}")
