@@ -35,6 +35,9 @@ _BANDS = ("B02", "B03", "B04", "B8A", "B11", "B12")
 _LAND = (950, 900, 750, 2800, 2000, 1100)
 _WATER = (1100, 1000, 850, 450, 120, 70)
 _STAGES = ("preprocess", "infer", "postprocess")
+_WARM_UP = ("--total=8", "--concurrency=8")
+# Not in the configs, since ghz ignores `total` once it has any duration.
+_MOST_SECONDS = 1200
 _CHUNK_BYTES = 2**20
 _UNLIMITED = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 
@@ -128,7 +131,7 @@ def run_ghz(ghz: Path, config: Path, address: str, folder: Path, flags: Sequence
         *flags,
         address,
     ]
-    subprocess.run(command, cwd=folder, check=True)  # type: ignore[arg-type]
+    subprocess.run(command, cwd=folder, check=True, timeout=_MOST_SECONDS)  # type: ignore[arg-type]
     return json.loads(report.read_bytes())
 
 
@@ -164,13 +167,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--model", default="water-index")
     parser.add_argument("--ghz", type=Path, default=ROOT / ".tools/bin/ghz")
     parser.add_argument("--output", type=Path, default=ROOT / "out/load")
-    parser.add_argument("--total", type=int, help="the most calls to each method")
+    parser.add_argument("--total", type=int, help="calls to each method")
     parser.add_argument("--concurrency", type=int, help="calls in flight")
     options = parser.parse_args(arguments)
     if not options.ghz.is_file():
         parser.error(f"there is no {options.ghz}: make load installs it")
-    flags = [f"--{n}={v}" for n in ("total", "concurrency") if (v := getattr(options, n))]
-    folder = options.output.resolve()
+    chosen = [f"--{n}={v}" for n in ("total", "concurrency") if (v := getattr(options, n))]
+    ghz, folder = options.ghz.resolve(), options.output.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     failed = False
     with pipeline(options.model) as addresses:
@@ -179,10 +182,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for name, messages in requests(addresses).items():
             write_messages(folder / f"{name}.bin", messages)
             address = addresses.get(name, addresses["gateway"])
-            report = run_ghz(
-                options.ghz.resolve(), CONFIGS / f"{name}.yaml", address, folder, flags
-            )
-            failure = problem(report)
+            for flags in (_WARM_UP, chosen):
+                report = run_ghz(ghz, CONFIGS / f"{name}.yaml", address, folder, flags)
+                if failure := problem(report):
+                    break
             failed |= bool(failure)
             figures = f"FAILED {failure}" if failure else row(report)
             print(f"{report['options']['call']:36}{figures}", flush=True)

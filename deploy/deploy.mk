@@ -15,24 +15,27 @@ need = @command -v $(1) >/dev/null || { echo "Install $(1) first: it fetches $(2
 
 .PHONY: tools triton k8s-check k8s-secrets load
 
-tools: $(TRITON) $(K8S) $(GHZ) $(PROMTOOL)  ## Install the programs that pip cannot, into .tools
+# The programs that the external and triton tests need.
+tools: $(TRITON) $(K8S) $(GHZ) $(PROMTOOL)
 
-triton: $(TRITON)  ## Install NVIDIA's Triton server, for `engine: triton`
+triton: $(TRITON)
 
-k8s-check: $(DEV) $(K8S) $(PROMTOOL) $(TRITON)  ## Check deploy/ against a real API server and the real services
+k8s-check: $(DEV) $(K8S) $(PROMTOOL) $(TRITON)
 	$(PYTHON) -m pytest -m "" tests/deploy/test_k8s_*.py tests/deploy/test_alerts.py
 
-k8s-secrets:  ## Make a token and certificates, and apply them to kubectl's current cluster
+# Acts on the current cluster of $(KUBECTL).
+k8s-secrets:
 	deploy/k8s/secrets.sh "$(SECRETS_DIR)" $(GATEWAY_NAMES)
 	$(KUBECTL) apply -f deploy/k8s/base/namespace.yaml
 	$(KUBECTL) apply --server-side -k "$(SECRETS_DIR)"
 
-load: $(DEV) $(GHZ)  ## Load-test every service with ghz, on loopback
-	$(PYTHON) -m benchmarks.load --ghz "$(GHZ)" $(LOAD)
+load: $(DEV) $(GHZ)
+	$(PYTHON) -m benchmarks.load --ghz "$(GHZ)" $(ARGS)
 
 # Apart from the .venv, as the wheel asks for numpy 1. Only its programs are used.
 $(TRITON): | $(DEV)
-	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target "$(TOOLS)/triton" nvidia-pytriton==0.7.0
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --upgrade \
+		--target "$(TOOLS)/triton" nvidia-pytriton==0.7.0
 
 $(K8S):
 	$(call need,micromamba,the Kubernetes API server and grpcurl)

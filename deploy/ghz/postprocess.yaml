@@ -3,9 +3,7 @@ call: swath.v1.Postprocess.Fold
 host: 127.0.0.1:50063
 insecure: true
 binary-file: postprocess.bin
-total: 500
-max-duration: 10s
-duration-stop: wait
+total: 400
 concurrency: 8
 connections: 2
 timeout: 120s

@@ -3,9 +3,7 @@ call: swath.v1.Preprocess.Prepare
 host: 127.0.0.1:50061
 insecure: true
 binary-file: preprocess.bin
-total: 500
-max-duration: 10s
-duration-stop: wait
+total: 400
 concurrency: 8
 connections: 2
 timeout: 120s

@@ -3,9 +3,7 @@ call: swath.v1.Gateway.Process
 host: 127.0.0.1:50051
 insecure: true
 binary-file: process.bin
-total: 500
-max-duration: 10s
-duration-stop: wait
+total: 400
 concurrency: 8
 connections: 2
 timeout: 120s

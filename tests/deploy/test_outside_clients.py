@@ -44,12 +44,12 @@ def test_the_load_test_runs_every_config(tmp_path, capsys):
     assert load.main(arguments) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:]]
     assert len({row[0] for row in rows}) == len(list(load.CONFIGS.iterdir())) == 6
-    assert all(float(p99) >= float(p50) > 0 for *_, p50, p99 in rows)
+    assert all(calls == "16" and float(p99) >= float(p50) > 0 for _, calls, _, p50, p99 in rows)
 
 
 @pytest.mark.parametrize("name", ["process", "process-stream"])
 def test_failed_calls_fail_the_load_test(served, tmp_path, name):
-    request = IOProcessorRequest(model="missing")
+    request = IOProcessorRequest(model="missing", raster={"sources": [{"content": b"x"}]})
     message = request if name == "process" else ProcessStreamRequest(request=request)
     load.write_messages(tmp_path / f"{name}.bin", [message])
     config = load.CONFIGS / f"{name}.yaml"

@@ -13,7 +13,7 @@ from swath.errors import InvalidInputError, SetupError
 from swath.tensors import decode, encode_all
 from swath.v1.infer_pb2 import InferRequest, Pooling
 from swath_infer.triton.engine import TritonEngine
-from tests.triton.processes import shared_memory_files, survivors, triton_processes
+from tests.triton.processes import shared_memory_files, survivors, triton_processes, until
 
 pytestmark = pytest.mark.triton
 
@@ -40,7 +40,7 @@ def test_whichever_of_its_processes_is_killed_the_next_prompt_is_answered(tmp_pa
         model = ModelConfig(source="water-index")
         engine = TritonEngine("org/a name; `x`", model, Config(scratch_dir=scratch))
         async with contextlib.aclosing(engine):
-            assert await engine.is_ready()
+            await until(engine.is_ready)
             for victim in range(3):
                 processes = triton_processes()
                 assert not any(process.net_connections("inet") for process in processes)
@@ -59,6 +59,21 @@ def test_whichever_of_its_processes_is_killed_the_next_prompt_is_answered(tmp_pa
     assert not survivors(seen)
     assert files and not any(file.exists() for file in files)
     assert not list(scratch.iterdir())
+
+
+def test_a_frozen_triton_is_not_ready_and_is_replaced(tmp_path, monkeypatch):
+    async def scenario():
+        engine = TritonEngine("water-index", ModelConfig(), Config(scratch_dir=tmp_path))
+        async with contextlib.aclosing(engine):
+            await until(engine.is_ready)
+            monkeypatch.setattr("swath_infer.triton.engine._DESCRIBE_SECONDS", 2)
+            frozen = triton_processes()
+            frozen[1].suspend()
+            assert not await engine.is_ready()
+            await until(engine.is_ready)
+            assert not survivors(frozen)
+
+    asyncio.run(scenario())
 
 
 def test_nothing_outlives_an_owner_that_is_killed(tmp_path):
