@@ -15,6 +15,7 @@ from swath.config import Limits
 from swath.errors import InvalidInputError, LimitError
 from swath.tensors import Array
 from swath.v1 import raster_pb2
+from swath.v1.model_pb2 import RasterModel
 
 WGS84 = "EPSG:4326"
 _WGS84_RADIUS_M = 6378137.0
@@ -118,7 +119,7 @@ class Grid:
             a, b, c, d, e, f = tuple(self.transform)[:6]
             xs, ys = a * columns + b * rows + c, d * columns + e * rows + f
         else:
-            with GCPTransformer(list(self.control_points)) as transformer:
+            with rasterio.Env(), GCPTransformer(list(self.control_points)) as transformer:
                 xs, ys = transformer.xy(rows.ravel(), columns.ravel(), offset="ul")
         lon, lat = rasterio.warp.transform(self.crs, WGS84, np.ravel(xs), np.ravel(ys))
         return np.reshape(lon, rows.shape), np.reshape(lat, rows.shape)
@@ -150,3 +151,9 @@ class Grid:
 def tile_starts(length: int, tile_size: int, overlap: int) -> range:
     """Where tiles start along one axis. The last one may reach past the end."""
     return range(0, max(length - overlap, 1), tile_size - overlap)
+
+
+def map_task(plan: raster_pb2.RasterPlan, tile_count: int, model: RasterModel) -> str:
+    """What a map needs from each tile: class ids, which are far smaller, wherever they will do."""
+    blends = plan.overlap_px and tile_count > 1
+    return "scores" if blends or plan.outputs.probabilities or not model.classes else "classes"

@@ -159,6 +159,17 @@ def test_the_size_of_strips_and_chunks_changes_no_polygon(tmp_path, monkeypatch)
     assert polygons_found(16) == at_once
 
 
+@pytest.mark.parametrize("name", ["antimeridian in utm", "pole in a pixel"])
+def test_holes_far_from_the_antimeridian_find_their_side_of_it(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(polygons, "_CUT_WHOLE_BYTES", 0)
+    monkeypatch.setattr(lonlat, "_NEAR_CUT_PX", 6)
+    ids = (np.random.default_rng(0).random((60, 70)) < 0.9).astype(np.uint8)
+    features = features_of(mosaic(tmp_path, ids, GRIDS[name], tile=8, vector=True))
+    np.testing.assert_array_equal(burn(features, GRIDS[name]), np.where(ids, 1, 255))
+    for shape, _ in features:
+        assert_rfc_7946(shape)
+
+
 def test_control_points_place_polygons(tmp_path):
     points = [
         GroundControlPoint(row, column, *(utm(60, 70).transform @ (column, row)), 0)

@@ -39,7 +39,7 @@ class RasterMosaic:
             files |= {name: view.finish(result) for name, view in views.items()}
         warnings = layout.warnings()
         if areas is None and layout.grid.is_on_earth:
-            warnings.append("part of the scene lies off the Earth in its CRS, so it has no areas")
+            warnings.append("no areas: the scene's georeference puts some of it off the Earth")
         return Folded(result, files, warnings)
 
 

@@ -9,7 +9,7 @@ from swath.access import redact
 from swath.archive import ArchiveReader
 from swath.config import Config
 from swath.errors import InvalidInputError
-from swath.grid import Grid, tile_starts
+from swath.grid import Grid, map_task, tile_starts
 from swath.plugins import Plan, PreprocessJob, Prompt
 from swath.sources.formats import read_start
 from swath.tensors import decode_all
@@ -44,9 +44,7 @@ class RasterReplay:
             ]
             yield Plan(tile_count, plan, _warnings(header, job.model), assumptions)
 
-            blends = plan.overlap_px and tile_count > 1
-            scored = blends or plan.outputs.probabilities or not job.model.raster.classes
-            pooling = Pooling(task="scores" if scored else "classes")
+            pooling = Pooling(task=map_task(plan, tile_count, job.model.raster))
             if encoded := header.format == ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING:
                 pooling.parameters["encoder_fingerprint"] = header.encoder_fingerprint
             for _ in range(tile_count):

@@ -1,6 +1,7 @@
 """Takes rings from pixels to WGS 84, and cuts those that cross the antimeridian."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ _LONGEST_EDGE_PX = 256
 # An edge bows from its chord by at most about its length times the angle that it spans, over 4.
 _MOST_BEND_PX = 0.04
 _MOST_SPLITS = 8
+_NEAR_CUT_PX = 64
 _METRES_PER_DEGREE = 111_000
 
 
@@ -28,6 +30,7 @@ class Projector:
         pixel_degrees = 1000 * math.sqrt(pixel_km2) / _METRES_PER_DEGREE
         self.decimals = min(max(math.ceil(-math.log10(pixel_degrees / 200)), 6), 12)
         """Enough for a two-hundredth of a pixel."""
+        self._near_degrees = _NEAR_CUT_PX * pixel_degrees
         corner = self._degrees(np.array([[0.3, 0.3], [0.31, 0.3], [0.3, 0.31]]))
         (east_x, north_x), (east_y, north_y) = _wrapped(corner[1:] - corner[0])
         self._mirrors = east_x * north_y < east_y * north_x
@@ -56,6 +59,11 @@ class Projector:
             counts.append(count)
         lengths = np.add.reduceat(np.concatenate(counts), bounds[:-1], dtype=np.intp)
         return Rings.of_lengths(np.concatenate(parts), lengths, rings.regions)
+
+    def is_near_cut(self, ring: Array) -> bool:
+        """Whether a hole may meet the antimeridian, itself or by way of others that it touches."""
+        lon, lat = np.abs(ring).max(axis=0)
+        return bool((180 - lon) * math.cos(math.radians(lat)) <= self._near_degrees)
 
     def _dense(self, pixels: Array, is_edge: Array) -> tuple[Array, Array]:
         """Degrees along a line, and how many of them stand for each entry of `is_edge`."""
@@ -100,18 +108,34 @@ def crossing(rings: Rings) -> Array:
     return found
 
 
-def cut(shell: Array, holes: Iterable[Array], decimals: int) -> list[list[Array]]:
-    """The rings of each part of a polygon that lies between longitudes -180 and 180."""
+def cut(shell: Array, holes: Iterable[Array], decimals: int) -> Array:
+    """A polygon as Shapely polygons that each lie between longitudes -180 and 180."""
     # In whole units of the last decimal, a shift by 360 degrees is exact and cut edges meet again.
     unit = 10.0**decimals
     whole: Any = _inside(np.rint(shell * unit), unit)
     cut_out = [_inside(np.rint(hole * unit), unit) for hole in holes]
     if cut_out:
         whole = shapely.difference(whole, shapely.multipolygons(_polygons(cut_out)), grid_size=1)
-    return [
-        [shapely.get_coordinates(ring) / unit for ring in shapely.get_rings(part)]
-        for part in shapely.orient_polygons(_polygons(whole))
-    ]
+    parts: Array = shapely.transform(
+        shapely.orient_polygons(_polygons(whole)), lambda xy: xy / unit
+    )
+    return parts
+
+
+def rings_of(part: shapely.Polygon) -> list[Array]:
+    return [shapely.get_coordinates(ring) for ring in shapely.get_rings(part)]
+
+
+def by_part(parts: Array, holes: list[Array]) -> dict[int, list[Array]]:
+    """Holes that were left out of a cut, by the index of the part that each lies in."""
+    shapely.prepare(parts)
+    # Rings can share a corner, but never the middle of an edge.
+    middles = np.array([(hole[0] + hole[1]) / 2 for hole in holes]).reshape(-1, 2)
+    inside = defaultdict(list)
+    tree = shapely.STRtree(np.asarray(shapely.points(middles)))
+    for part, hole in tree.query(parts, "contains").T.tolist():
+        inside[part].append(holes[hole])
+    return inside
 
 
 def _inside(ring: Array, unit: float) -> shapely.Geometry:

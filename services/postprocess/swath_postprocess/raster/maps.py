@@ -15,6 +15,8 @@ from swath_postprocess.raster.blend import Blender, best_class, softmax
 from swath_postprocess.raster.palette import class_colors
 from swath_postprocess.raster.tiles import Layout, Tile, check_scratch
 
+_VOTES_BYTES = 64 * 2**20
+
 
 class ClassMap:
     """A segmentation model's map, and its probabilities if they are asked for."""
@@ -90,7 +92,9 @@ class ClassMap:
 
     def _scores(self, tile: Tile) -> Array:
         size, count = self._layout.tile_size, len(self._classes)
-        if "scores" in tile.tensors or "classes" not in tile.tensors or self._probabilities:
+        # Class ids can vote in place of scores, if that is all that came and the votes are small.
+        can_vote = not self._probabilities and 4 * count * size**2 <= _VOTES_BYTES
+        if tile.tensors.keys() != {"classes"} or not can_vote:
             return tile.tensor("scores", (count, size, size))
         votes = self._given_ids(tile) == np.arange(count, dtype=self._dtype)[:, None, None]
         return np.asarray(votes, np.float32)

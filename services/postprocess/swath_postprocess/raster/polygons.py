@@ -2,12 +2,13 @@
 
 import itertools
 import json
+import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import numpy as np
 
@@ -22,9 +23,13 @@ from swath_postprocess.raster.palette import has_background
 from swath_postprocess.raster.regions import Runs
 from swath_postprocess.raster.tiles import Layout, Tile, check_scratch
 
+Place: TypeAlias = tuple[int, int]
+"""The start and stop of some text in a file."""
+
 _STRIP_PX = 2**20
 _STRIP_RUNS = 2**16
 _CHUNK_POINTS = 2**14
+_CUT_WHOLE_BYTES = 4 * 2**20
 _BLANK = 65535
 
 
@@ -57,8 +62,9 @@ class Polygons:
         """The region of each run in the last row."""
         self._sizes = np.zeros((2, 1))
         """Pixels and km² so far, by region."""
-        self._waiting: dict[int, list[tuple[int, int]]] = {}
-        """Where in `_holes` each unfinished region has some: start and stop."""
+        self._waiting: dict[int, list[Place]] = {}
+        """Where in `_holes` each unfinished region has some."""
+        self._holes_bytes = 0
 
         self._path = job.scratch / "vector.geojson"
         self._holes = stack.enter_context(tempfile.TemporaryFile(dir=job.scratch))  # noqa: SIM115
@@ -89,7 +95,7 @@ class Polygons:
         renamed = np.zeros(self._sizes.shape[1], np.intp)
         renamed[self._last_regions] = runs.regions[: len(self._last_regions)]
         self._measure(runs, renamed)
-        waiting: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        waiting: dict[int, list[Place]] = defaultdict(list)
         for region, places in self._waiting.items():
             waiting[int(renamed[region])] += places
         self._waiting = waiting
@@ -102,7 +108,7 @@ class Polygons:
         self._next_row += len(rows)
         check_scratch(
             self._job,
-            self._file.tell() + self._holes.tell(),
+            self._file.tell() + self._holes_bytes,
             "map a smaller area, or leave out --vector",
         )
 
@@ -126,9 +132,7 @@ class Polygons:
             indexes = list(group)
             outlines = [rings.corners[bounds[index] : bounds[index + 1]] for index in indexes]
             if holes[indexes[0]]:
-                start = self._holes.tell()
-                self._write_rings(self._holes, outlines, b",")
-                self._waiting[region].append((start, self._holes.tell()))
+                self._waiting[region].append(self._put_aside(outlines))
                 continue
             class_id = int(class_of_region[region])
             pixels, km2 = self._sizes[:, region].tolist()
@@ -138,31 +142,52 @@ class Polygons:
                 % (self._separator, class_id, self._names[class_id], pixels, km2)
             )
             self._separator = b",\n"
+            earlier = self._waiting.pop(region, [])
             if crossing[indexes[0]]:
-                self._write_cut(outlines, self._earlier_holes(region))
+                self._write_cut(outlines[0], outlines[1:], earlier)
                 continue
-            self._file.write(b'{"type":"Polygon","coordinates":[')
-            self._write_rings(self._file, outlines)
-            if region in self._waiting:
-                self._file.writelines(self._earlier_holes(region))
-            self._file.write(b"]}}")
+            self._file.write(b'{"type":"Polygon","coordinates":')
+            self._write_polygon(outlines, earlier)
+            self._file.write(b"}}")
 
-    def _write_cut(self, outlines: list[Array], earlier: Iterator[bytes]) -> None:
-        parsed = (np.array(hole) for text in earlier for hole in json.loads(b"[%s]" % text[1:]))
-        shell, holes = outlines[0], itertools.chain(outlines[1:], parsed)
+    def _write_cut(self, shell: Array, holes: list[Array], earlier: list[Place]) -> None:
+        """Of very many holes, such as an ocean has, only those near the cut are loaded for it."""
+        is_small = sum(stop - start for start, stop in earlier) <= _CUT_WHOLE_BYTES
+
+        def batches(*, near: bool) -> Iterator[list[Array]]:
+            texts = (json.loads(b"[%s]" % self._fetch(place)[1:]) for place in earlier)
+            for batch in itertools.chain([holes], texts):
+                self._job.check_cancelled()
+                rings = map(np.asarray, batch)
+                yield [r for r in rings if (is_small or self._projector.is_near_cut(r)) == near]
+
+        near = itertools.chain.from_iterable(batches(near=True))
+        parts = lonlat.cut(shell, near, self._projector.decimals)
+        far: dict[int, list[Place]] = defaultdict(list)
+        for batch in () if is_small else batches(near=False):
+            for index, inside in lonlat.by_part(parts, batch).items():
+                far[index].append(self._put_aside(inside))
         self._file.write(b'{"type":"MultiPolygon","coordinates":[')
-        for index, rings in enumerate(lonlat.cut(shell, holes, self._projector.decimals)):
-            self._file.write(b",[" if index else b"[")
-            self._write_rings(self._file, rings)
-            self._file.write(b"]")
+        for index, part in enumerate(parts):
+            self._file.write(b"," * (index > 0))
+            self._write_polygon(lonlat.rings_of(part), far[index])
         self._file.write(b"]}}")
 
-    def _earlier_holes(self, region: int) -> Iterator[bytes]:
-        end = self._holes.tell()
-        for start, stop in self._waiting.pop(region, ()):
-            self._holes.seek(start)
-            yield self._holes.read(stop - start)
-        self._holes.seek(end)
+    def _write_polygon(self, rings: list[Array], earlier: list[Place]) -> None:
+        self._file.write(b"[")
+        self._write_rings(self._file, rings)
+        self._file.writelines(map(self._fetch, earlier))
+        self._file.write(b"]")
+
+    def _put_aside(self, holes: list[Array]) -> Place:
+        start = self._holes.seek(0, os.SEEK_END)
+        self._write_rings(self._holes, holes, b",")
+        self._holes_bytes = self._holes.tell()
+        return start, self._holes_bytes
+
+    def _fetch(self, place: Place) -> bytes:
+        self._holes.seek(place[0])
+        return self._holes.read(place[1] - place[0])
 
     def _write_rings(self, file: IO[bytes], rings: list[Array], lead: bytes = b"") -> None:
         for ring in rings:

@@ -65,6 +65,8 @@ class Layout:
             raise InvalidInputError(f"the plan must be a RasterPlan, not {type(plan).__name__}")
         if not size:
             raise InvalidInputError(f"the model {job.model.name!r} does not take imagery")
+        if size**2 > job.limits.message_bytes:
+            raise LimitError(f"a tile of {size:,} px a side does not fit limits.message_bytes")
         if plan.overlap_px > size // 2:
             raise InvalidInputError(
                 f"an overlap of {plan.overlap_px} px is more than half a tile of {size} px"
