@@ -7,11 +7,16 @@ They cost what the published models cost to run, and their maps mean nothing.
 
 import argparse
 import json
+import re
 import warnings
 from pathlib import Path
 from typing import Any
 
 import yaml
+
+from swath.config import Config
+from swath_infer.building.builder import build
+from swath_infer.manifest import is_built
 
 BANDS = ["BLUE", "GREEN", "RED", "NIR_NARROW", "SWIR_1", "SWIR_2"]
 FILES = {
@@ -19,6 +24,7 @@ FILES = {
     "burn-scars": ("burn_scars_config.yaml", "Prithvi_EO_V2_300M_BurnScars.pt"),
 }
 SMALL_BACKBONE = {"backbone_embed_dim": 64, "backbone_depth": 2, "backbone_num_heads": 2}
+MODELS = Path("out", "models")
 
 
 def published_config(name: str, *, small: bool = False) -> dict[str, Any]:
@@ -122,6 +128,29 @@ def write_seeded(name: str, folder: Path, *, small: bool = False) -> Any:
             "pretrained_cfg": settings | {"input": {"target": "pixel_values", "data": inputs}},
         }
         (folder / "config.json").write_text(json.dumps(hub_config, indent=2))
+    return model
+
+
+def full_size(root: Path, name: str, precision: str, samples: Path | None = None) -> Path:
+    """The build `root/NAME-PRECISION`. It and `root/NAME` are made if they are missing."""
+    source, built = root / name, root / f"{name}-{precision}"
+    if not (source / FILES[name][1]).exists():
+        write_seeded(name, source)
+    if not is_built(built):
+        build(str(source), built, Config(), precision=precision, samples=samples)
+    return built
+
+
+def load_terratorch(folder: Path, name: str) -> Any:
+    """TerraTorch's own float32 model of a folder that `write_seeded` wrote."""
+    import torch
+
+    model = seeded_model(yaml.safe_load((folder / FILES[name][0]).read_text()))
+    stored = torch.load(folder / FILES[name][1], weights_only=True, mmap=True)["state_dict"]
+    state = {key.removeprefix("model."): value for key, value in stored.items()}
+    if not hasattr(model.decoder, "fpn1"):
+        state = {re.sub(r"^decoder(?=\.fpn\d)", "neck.2", key): v for key, v in state.items()}
+    model.load_state_dict(state)
     return model
 
 

@@ -1,6 +1,6 @@
 """Train flood-tiny from scratch on Sen1Floods11 chips, and write a TerraTorch folder.
 
-    python training/train_flood_tiny.py CHIPS -o FOLDER [--hold-out]
+    python -m training.train_flood_tiny CHIPS -o FOLDER [--hold-out]
 
 CHIPS holds pairs of `*_S2Hand.tif` and `*_LabelHand.tif`. One thread and fixed seeds make a
 run repeatable on one kind of CPU.
@@ -8,12 +8,9 @@ run repeatable on one kind of CPU.
 
 import argparse
 import itertools
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
 import numpy as np
 import numpy.typing as npt
@@ -23,11 +20,11 @@ import yaml
 from terratorch.datamodules.sen1floods11 import MEANS, STDS
 from terratorch.tasks import SemanticSegmentationTask
 
+from training.evaluate_flood_tiny import HELD_OUT, UNLABELLED
+
 CONFIG = Path(__file__).parents[1] / "models" / "flood-tiny" / "config.yaml"
-HELD_OUT = ("Spain_7370579", "Bolivia_290290", "Bolivia_312675", "Bolivia_314919")
 BANDS = {"BLUE": 2, "GREEN": 3, "RED": 4, "NIR_NARROW": 9, "SWIR_1": 12, "SWIR_2": 13}
 SEED = 0
-UNLABELLED = -1
 
 # A clear atmosphere, roughly: the light that it adds, and the share that it lets through.
 PATH_REFLECTANCE = np.array([0.070, 0.045, 0.026, 0.012, 0.002, 0.001])[:, None, None]
@@ -84,9 +81,8 @@ def random_crop(
             break
     pixels = chip.reflectance[:, row : row + size, col : col + size].astype(np.float64)
     valid = pixels[0] > 0
-    if (
-        rng.random() < 0.35
-    ):  # The chips are top-of-atmosphere; users also bring surface reflectance.
+    # The chips are top-of-atmosphere; users also bring surface reflectance.
+    if rng.random() < 0.35:
         pixels = (pixels - PATH_REFLECTANCE * rng.uniform(0.7, 1.2)) / TRANSMITTANCE
     gain = np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.04, (len(BANDS), 1, 1)))
     pixels = np.maximum(pixels * gain, 1e-4) * valid

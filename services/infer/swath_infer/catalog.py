@@ -6,6 +6,7 @@ from swath import plugins
 from swath.config import Config, ModelConfig
 from swath.plugins import Engine, RemoteEngine
 from swath.v1.model_pb2 import ModelInfo
+from swath_infer.building.hub import switch_off_telemetry
 from swath_infer.manifest import Manifest, is_built, read_manifest
 from swath_infer.sources import BUILT_IN, WATER_INDEX, built_folder, cached_build, locate
 
@@ -26,6 +27,7 @@ def default_engine(source: str, config: Config) -> str:
         return "openvino"
     if is_built(cached_build(origin, config)):
         return "openvino"
+    switch_off_telemetry()
     from swath_infer.text.source import is_transformers_model
 
     return "transformers" if is_transformers_model(str(origin)) else "openvino"

@@ -70,7 +70,9 @@ class Graphs:
         with self._requests() as requests:
             if "features" not in inputs:
                 inputs = {"features": _infer(requests["encoder"], inputs)}
-            return _infer(requests["head"], inputs)[0].copy()
+            scores: Array = _infer(requests["head"], inputs)[0].copy()
+            # OpenVINO's ReLU turns NaN into 0, so the head would hide an encoder that overflowed.
+            return scores if np.isfinite(inputs["features"]).all() else scores * np.nan
 
     @contextlib.contextmanager
     def _requests(self) -> Iterator[dict[str, Any]]:

@@ -2,12 +2,14 @@
 
 import importlib.util
 import re
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from swath.config import Config
 from swath.errors import InvalidInputError, NotFoundError, SetupError, SwathError
+from swath_infer.building.terratorch_folder import CHECKPOINT_SUFFIXES, CONFIG_SUFFIXES
 from swath_infer.manifest import FORMAT, digest, is_built
 
 WATER_INDEX = "water-index"
@@ -62,9 +64,9 @@ def cached_build(origin: Path | str, config: Config) -> Path:
     if isinstance(origin, str):
         return config.cache_dir / "models" / f"{origin.split('/')[1]}-{digest(FORMAT, origin)[:12]}"
     folder = origin.resolve() if origin.is_dir() else origin.resolve().parent
-    files = sorted(
-        path for path in [*folder.glob("*"), *folder.glob("examples/*")] if path.is_file()
-    )
+    suffixes = (*CONFIG_SUFFIXES, *CHECKPOINT_SUFFIXES)
+    files = [*(p for p in folder.glob("*") if p.suffix in suffixes), *folder.glob("examples/*")]
+    files = sorted(path for path in files if path.is_file())
     state = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     key = digest(FORMAT, str(origin.resolve()), state)
     return config.cache_dir / "models" / f"{folder.name[:100]}-{key[:12]}"
@@ -81,9 +83,12 @@ def built_folder(source: str, config: Config, report: Report = report_to_stderr)
             require_terratorch(f"building {source!r}")
             _build_once(source, target, config, report)
     except SwathError as error:
-        if source not in PUBLISHED:
+        if source in PUBLISHED:
+            hint = f"or try --model {FLOOD_TINY}, a small demonstration model that ships with Swath"
+        elif isinstance(origin, str) and not importlib.util.find_spec("huggingface_hub"):
+            hint = "a text or image+text model needs swath[transformers] instead"
+        else:
             raise
-        hint = f"or try --model {FLOOD_TINY}, a small demonstration model that ships with Swath"
         raise type(error)(f"{error.message}; {hint}") from None
     return target
 
@@ -91,7 +96,7 @@ def built_folder(source: str, config: Config, report: Report = report_to_stderr)
 def _build_once(source: str, target: Path, config: Config, report: Report) -> None:
     import filelock
 
-    from swath_infer.building.builder import build
+    from swath_infer.building.builder import build, scratch_prefix
 
     lock = filelock.FileLock(f"{target}.lock")
     try:
@@ -106,6 +111,9 @@ def _build_once(source: str, target: Path, config: Config, report: Report) -> No
             "set SWATH_CACHE_DIR"
         ) from None
     try:
+        for path in target.parent.iterdir():
+            if path.name.startswith(scratch_prefix(target)):  # Left by a build that was killed.
+                shutil.rmtree(path)
         if not is_built(target):
             build(source, target, config, report=report)
     finally:

@@ -1,1 +1,1 @@
-"""From a TerraTorch folder to a built model. These modules need the `terratorch` extra."""
+"""From a TerraTorch folder to a built model. Building needs the `terratorch` extra."""

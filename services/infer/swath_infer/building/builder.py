@@ -82,6 +82,11 @@ def _fetch(origin: Path | str, choices: Choices, report: Report) -> _Source:
     return _Source(origin, blueprint, checkpoint, folder / "examples")
 
 
+def scratch_prefix(target: Path) -> str:
+    """How the name of the folder starts in which `target` is built, beside it."""
+    return f".{target.name[:150]}.building-"
+
+
 @contextmanager
 def _whole_or_not_at_all(output: Path) -> Iterator[Path]:
     """An empty folder that becomes `output` if nothing goes wrong."""
@@ -89,7 +94,7 @@ def _whole_or_not_at_all(output: Path) -> Iterator[Path]:
     _check_replaceable(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".swath-build-", dir=target.parent))
+        scratch = Path(tempfile.mkdtemp(prefix=scratch_prefix(target), dir=target.parent))
     except OSError as error:
         raise InvalidInputError(f"{str(output)!r} cannot be written: {error.strerror}") from None
     try:

@@ -11,11 +11,16 @@ from swath_infer.building.terratorch_folder import CONFIG_SUFFIXES
 _MAX_EXAMPLES = 16
 
 
+def switch_off_telemetry() -> None:
+    """The Hub's client reads this once, when it is imported."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
 class HubModel:
     """One commit of a repository, given as `owner/name` or `owner/name@revision`."""
 
     def __init__(self, hub_id: str) -> None:
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        switch_off_telemetry()
         import huggingface_hub
 
         self._api = huggingface_hub.HfApi()

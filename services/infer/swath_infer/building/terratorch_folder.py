@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
 _MAX_CONFIG_BYTES = 2**20
 PYRAMID_NECK = "LearnedInterpolateToPyramidal"
 
@@ -63,11 +63,11 @@ def _parse(file: Path) -> dict[str, Any]:
 
 def pick_checkpoint(names: Iterable[str], where: str, chosen: str = "") -> str:
     """The one checkpoint among a folder's file names."""
-    found = sorted(name for name in names if name.endswith(_CHECKPOINT_SUFFIXES))
+    found = sorted(name for name in names if name.endswith(CHECKPOINT_SUFFIXES))
     if chosen in found or (len(found) == 1 and not chosen):
         return chosen or found[0]
     if not found:
-        raise NotFoundError(f"{where!r} holds no checkpoint ({', '.join(_CHECKPOINT_SUFFIXES)})")
+        raise NotFoundError(f"{where!r} holds no checkpoint ({', '.join(CHECKPOINT_SUFFIXES)})")
     raise InvalidInputError(
         f"{where!r} holds the checkpoints {', '.join(found)}; "
         "name one with `swath model build --checkpoint`"
