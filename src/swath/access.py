@@ -2,8 +2,8 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote, urlsplit
 
 from swath.config import Allow
 from swath.errors import (
@@ -58,6 +58,13 @@ def is_url(location: str) -> bool:
     return location.partition("://")[0].lower() in _DEFAULT_PORTS and "://" in location
 
 
+def url_path(url: str) -> PurePosixPath:
+    """The path in a URL, for its names."""
+    if url[:5].lower() == "s3://":
+        return PurePosixPath(url[5:].partition("/")[2])
+    return PurePosixPath(unquote("/".join(redact(url).split("/")[3:])))
+
+
 def redact(url: str) -> str:
     """The URL without its password and query, where signatures live."""
     scheme, separator, rest = url.partition("?")[0].partition("#")[0].partition("://")
@@ -80,6 +87,9 @@ def status_error(url: str, status: int) -> SwathError:
 
 def _split(url: str) -> tuple[tuple[str, str, int], list[str]]:
     """A URL's origin and path segments. Prefixes match by whole segments, never by characters."""
+    if url[:5].lower() == "s3://":
+        # A key is not encoded, and may hold "?", "#" and "%".
+        url = f"s3://{quote(url[5:], errors='replace')}"
     try:
         parts = urlsplit(url)
         origin = (parts.scheme, parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme])

@@ -5,11 +5,11 @@ import json
 import os
 import uuid
 from contextlib import closing, suppress
-from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
+from urllib.parse import unquote
 
 from swath import s3
-from swath.access import Access, is_url, redact
+from swath.access import Access, is_url, redact, url_path
 from swath.config import Limits
 from swath.errors import InvalidInputError, LimitError, NotFoundError, SwathError
 from swath.sources import folders, stac
@@ -101,11 +101,14 @@ def _read_item(path: Path) -> stac.Item:
     return stac.parse_item(read_start(path, path.name, stac.MAX_ITEM_BYTES + 1), path.name)
 
 
-def files_read(path: Path) -> list[Path] | None:
+def files_read(path: Path, access: Access = _OWN) -> list[Path] | None:
     """Every file that a local scene is read from, or None if it holds links to others."""
-    inside = folders.scene_files(path.name, folders.walk(path)) if path.is_dir() else [""]
+    is_folder = path.is_dir()
+    inside = folders.scene_files(path.name, folders.walk(path, access.path)) if is_folder else [""]
     files = [path / name for name in inside]
-    if any(format_of(read_start(file, file.name)) in ("VRT", "JSON") for file in files):
+    if any(
+        format_of(read_start(access.path(file), file.name)) in ("VRT", "JSON") for file in files
+    ):
         return None
     return files + [sidecar for file in files for sidecar in sidecars(file)]
 
@@ -172,7 +175,7 @@ def scene_name(item: str | os.PathLike[str]) -> str:
     """What to call the map of an input, without a suffix."""
     location = os.fspath(item)
     if "://" in location:
-        name = PurePosixPath(unquote(urlsplit(location).path)).name
+        name = url_path(location).name
     else:
         name = Path(os.path.normpath(Path(location).absolute())).name
     has_suffix = folders.is_raster(name) or name.lower().endswith((".json", ".geojson", ".safe"))

@@ -34,7 +34,7 @@ class RasterTiles:
         with ExitStack() as stack:
             scene = open_scene(job, notes, stack)
             grid = scene.reader.grid
-            _check_georeference(grid, job, notes)
+            _check_georeference(grid, job)
             preview_step = math.ceil(max(grid.height, grid.width) / _PREVIEW_SIDE_PX)
             plan = RasterPlan(
                 grid=grid.to_message(),
@@ -77,10 +77,11 @@ def _overlap(job: PreprocessJob) -> int:
     return request.overlap_px
 
 
-def _check_georeference(grid: Grid, job: PreprocessJob, notes: Notes) -> None:
+def _check_georeference(grid: Grid, job: PreprocessJob) -> None:
     if job.request.raster.outputs.vector and not grid.is_on_earth:
         raise InvalidInputError("--vector needs a georeferenced scene, and this one is not")
     if job.model.raster.needs_location and not grid.is_on_earth:
-        notes.warn(
-            "the model was trained with each tile's location, which this scene does not give"
+        raise InvalidInputError(
+            f"model {job.model.name!r} needs each tile's location, and the scene has no "
+            "georeference; give it a CRS and a transform"
         )

@@ -78,9 +78,12 @@ class RasterFile:
                 path, head = self._mount.path, at.read(0, HEAD_BYTES)
                 self._context, self._options = self._mount.context, _ALONE | _REMOTE
             self.driver = _driver(head, name, own)
-            self._dataset = self._call(lambda: _open(path, self.driver, own))
-            self._stack.callback(self._context.run, self._dataset.close)
+            self._dataset = self._open(path)
             self.header = self._call(lambda: _header(self._dataset, name, limits))
+            # A tag can name any file as the overviews, which GDAL opens if a read could use them.
+            # A dataset that is opened without overviews loses its band names, hence the two steps.
+            if not own and self._call(lambda: self._dataset.tags(ns="OVERVIEWS")):
+                self._dataset = self._open(path, OVERVIEW_LEVEL="NONE")
         except BaseException:
             self.close()
             raise
@@ -113,6 +116,13 @@ class RasterFile:
         view = self._call(lambda: WarpedVRT(self._dataset, **profile))
         self._stack.callback(self._context.run, view.close)
         return lambda index, window: self._call(lambda: view.read(index, window=window))
+
+    def _open(self, path: str, **options: str) -> Any:
+        # catch_warnings is not safe between threads; adding the same filter again changes nothing.
+        warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+        dataset = self._call(lambda: rasterio.open(path, driver=self.driver, **options))
+        self._stack.callback(self._context.run, dataset.close)
+        return dataset
 
     def _call(self, step: Callable[[], T]) -> T:
         # An Env belongs to its thread, so none is left open while the caller does other things.
@@ -148,14 +158,6 @@ def _driver(head: bytes, name: str, own: bool) -> str:
         what = "is not a GeoTIFF, a JPEG 2000 file or a VRT" if head else "is empty"
         raise InvalidInputError(f"{name!r} {what}{advice}")
     return kind
-
-
-def _open(path: str, driver: str, own: bool) -> Any:
-    # catch_warnings is not safe between threads; adding the same filter again changes nothing.
-    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
-    # A tag can name any file as the overviews, and GDAL would open it.
-    options = {} if own else {"OVERVIEW_LEVEL": "NONE"}
-    return rasterio.open(path, driver=driver, **options)
 
 
 def _header(dataset: Any, name: str, limits: Limits) -> Header:

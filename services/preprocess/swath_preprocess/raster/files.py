@@ -4,12 +4,12 @@ import os
 import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from swath import s3
+from swath.access import url_path
 from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
 from swath.plugins import PreprocessJob
 from swath.sources import folders, stac
@@ -54,8 +54,9 @@ class Files:
         return File(self, (name or unnamed)[-_LONGEST_NAME:], at, is_sent, list(source.members))
 
 
-def _name_in(url: str) -> str:
-    return folders.telling_name(PurePosixPath(unquote(urlsplit(url).path))) or "the URL"
+def _name_in(href: str) -> str:
+    path = url_path(href) if "://" in href else PurePosixPath(unquote(href.partition("?")[0]))
+    return folders.telling_name(path) or "the URL"
 
 
 @dataclass(eq=False)
@@ -69,18 +70,21 @@ class File:
     is_sent: bool = False
     """It came with the request, and is in a place of the server's own choosing."""
     members: list[Source] = field(default_factory=list)
+    # Python 3.11's cached_property has one lock for all instances: a slow URL would hold every job.
+    _reached: "Path | RemoteFile | None" = None
+    _raster: RasterFile | None = None
 
     @property
     def own_name(self) -> str:
         return self.name.rpartition("/")[2]
 
-    @cached_property
+    @property
     def is_folder(self) -> bool:
         if isinstance(self.at, str):
             return s3.is_folder(self.at)
         return self.at is None or (isinstance(self._opened, Path) and os.path.isdir(self._opened))  # noqa: PTH112
 
-    @cached_property
+    @property
     def format(self) -> Format:
         return format_of(self.read(HEAD_BYTES))
 
@@ -89,8 +93,12 @@ class File:
             return read_start(self._opened, self.name, size)
         return self._opened.read(0, size)
 
-    @cached_property
+    @property
     def raster(self) -> RasterFile:
+        self._raster = self._raster or self._open_raster()
+        return self._raster
+
+    def _open_raster(self) -> RasterFile:
         job, at = self.files.job, self._opened
         on_disk = isinstance(self.at, Path) and not self.is_sent
         raster = RasterFile(at, self.name, job.limits, own=on_disk and job.access.trusted)
@@ -136,8 +144,12 @@ class File:
         file.name = f"{self.name}/{name}"[-_LONGEST_NAME:]
         return file
 
-    @cached_property
+    @property
     def _opened(self) -> "Path | RemoteFile":
+        self._reached = self._reached or self._reach()
+        return self._reached
+
+    def _reach(self) -> "Path | RemoteFile":
         job = self.files.job
         if self.at is None:
             raise InvalidInputError(f"{self.name!r} is a folder, where a file is needed")
@@ -158,8 +170,7 @@ class File:
 class _Unsent(File):
     """An asset that an uploaded item links to, and that the request does not name."""
 
-    @cached_property
-    def _opened(self) -> Path:
+    def _reach(self) -> Path:
         raise NotFoundError(
             f"the asset {self.name!r} did not come with its item, and a server follows no link "
             "in an upload; send it as a member, or give the item by path or URL"

@@ -119,9 +119,7 @@ class SceneReader:
         own, base = raster.header.grid, frame.base
         if axes and _overlaps(axes, base):
             return partial(self._layers[mask.file].read_nearest, mask.index)
-        if not axes and all(
-            grid.is_on_earth and grid.transform is not None for grid in (own, base)
-        ):
+        if not axes and _meet(own, base):
             read = raster.warped(frame.grid)
             return lambda rows, columns: read(
                 mask.index, Window(columns.start, rows.start, len(columns), len(rows))
@@ -138,3 +136,21 @@ def _overlaps(axes: tuple[Axis, Axis], base: Grid) -> bool:
         for axis, count in zip(axes, (base.height, base.width), strict=True)
     ]
     return all(max(first, last) > 0 and min(first, last) < length for first, last, length in ends)
+
+
+def _meet(first: Grid, second: Grid) -> bool:
+    """Whether two grids in different CRSs may share ground, by the circles around them."""
+    if not all(grid.is_on_earth and grid.transform is not None for grid in (first, second)):
+        return False
+    centres, radii = [], []
+    for grid in (first, second):
+        rows, columns = np.meshgrid(
+            [grid.height / 2, 0, grid.height], [grid.width / 2, 0, grid.width]
+        )
+        lon, lat = np.radians(grid.lon_lat(rows.ravel(), columns.ravel()))
+        points = np.column_stack(
+            [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+        )
+        centres.append(points[0])
+        radii.append(np.linalg.norm(points - points[0], axis=1).max())
+    return not np.linalg.norm(centres[0] - centres[1]) > sum(radii)

@@ -105,7 +105,7 @@ class Tiler:
         }
         if missing is not None:
             tensors["nodata_bits"] = np.packbits(_pad(missing, rows, columns))
-        if model.needs_location and scene.reader.grid.is_on_earth:
+        if model.needs_location:
             centre = (np.array([(s.own.start + s.own.stop) / 2]) for s in (rows, columns))
             lon, lat = scene.reader.grid.lon_lat(*centre)
             tensors["location_coords"] = np.array(
