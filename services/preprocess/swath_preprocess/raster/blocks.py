@@ -64,6 +64,8 @@ class BlockCache:
         block_shape: tuple[int, int],
         area: tuple[range, range],
         room: Room,
+        *,
+        block_by_block: bool = False,
     ) -> None:
         """Nothing outside `area`, its rows and columns, is ever decoded or asked for."""
         self._decode, self._planes, self._dtype = decode, planes, dtype
@@ -71,10 +73,10 @@ class BlockCache:
         block_rows, block_columns = block_shape
         pixel_bytes = planes * dtype.itemsize
         across = min(_CHUNK_COLUMNS, _CHUNK_BYTES // (pixel_bytes * max(block_rows, 256)))
-        self._width = max(across // block_columns, 1) * block_columns
+        self._width = block_columns * (1 if block_by_block else max(across // block_columns, 1))
         width = min(self._width, len(area[1]))
         down = min(_CHUNK_ROWS, _CHUNK_BYTES // (pixel_bytes * width))
-        self._height = max(down // block_rows, 1) * block_rows
+        self._height = block_rows * (1 if block_by_block else max(down // block_rows, 1))
         self._slot_bytes = min(self._height, len(area[0])) * width * pixel_bytes
         self._chunks: defaultdict[int, dict[int, Array | _Spilled]] = defaultdict(dict)
         self._spill: IO[bytes] | None = None

@@ -39,6 +39,9 @@ class Layer:
         dtype = np.result_type(*(header.bands[index - 1].dtype for index in self._indexes))
         area = axes[0].reach(range(grid.height)), axes[1].reach(range(grid.width))
         cache = partial(BlockCache, block_shape=header.block_shape, area=area, room=room)
+        # Given several JPEG 2000 blocks, GDAL starts threads that print their errors to stderr.
+        # Given one, it shares that block among the cores.
+        cache = partial(cache, block_by_block=raster.driver == "JP2OpenJPEG")
         # A scene in one strip is copied out band by band, and not held a second time.
         is_huge = math.prod(header.block_shape) * dtype.itemsize > _HUGE_BLOCK_BYTES / len(indexes)
         groups = [[index] for index in self._indexes] if is_huge else [self._indexes]

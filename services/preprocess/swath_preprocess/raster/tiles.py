@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from swath.grid import tile_starts
+from swath.grid import map_task, tile_starts
 from swath.plugins import PreprocessJob, Prompt
 from swath.tensors import Array, Mask, encode, pack_mask
 from swath.v1.infer_pb2 import Pooling
@@ -50,9 +50,7 @@ class Tiler:
         self._rows = spans(grid.height, model.tile_size_px, plan.overlap_px)
         self._columns = spans(grid.width, model.tile_size_px, plan.overlap_px)
         self.count = len(self._rows) * len(self._columns)
-        blends = plan.overlap_px > 0 and self.count > 1
-        needs_scores = blends or plan.outputs.probabilities or not model.classes
-        self._task = "scores" if needs_scores else "classes"
+        self._task = map_task(plan, self.count, model)
         self._shown = _true_color_bands(model.bands)
 
     def prompts(self) -> Iterator[Prompt]:

@@ -1,0 +1,166 @@
+"""What the way a scene is saved costs, in memory and in time.
+
+    TEST_IMAGERY=FOLDER python -m benchmarks.sources [--scenes FOLDER] [PART...]
+
+Every figure is of a whole `swath run --model water-index` process. Figures for a tile leave out
+what that process takes to start, which is measured on a scene of one pixel. The first run also
+builds the scenes, which takes some minutes and 6 GB of disk.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import rasterio
+from rasterio.windows import Window
+
+from benchmarks import scenes
+from benchmarks.scenes import ALL_BANDS, DEFLATE, FULL_SIDE_PX, TILED
+from tests.servers import FileServer
+
+_TILE_PX = 512
+_SIDE_PX = 10 * _TILE_PX
+_NO_OVERLAP = ("--overlap", "0")
+
+# A child's peak memory starts from its parent's, so a small process stands between them.
+_MEASURE = """
+import os, subprocess, sys
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+_, status, usage = os.wait4(child.pid, 0)
+print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+
+
+def run(source: Path | str, *options: str, status: int = 0) -> Cost:
+    command = [sys.executable, "-m", "swath_cli", "run", str(source), "-o", "map.tif"]
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", _MEASURE, *command, "--model", "water-index", *options],
+            cwd=folder,
+            env=os.environ | {"SWATH_LIMITS__CACHE_BYTES": "0"},
+            capture_output=True,
+            text=True,
+        )
+        seconds = time.perf_counter() - began
+    ended, cpu_seconds, peak_bytes = map(float, done.stdout.split())
+    if ended != status:
+        sys.exit(f"{source}: exit status {ended:g}\n{done.stderr}")
+    return Cost(seconds, cpu_seconds, peak_bytes / 1e6)
+
+
+def quickest(source: Path | str, *options: str, status: int = 0) -> Cost:
+    return min((run(source, *options, status=status) for _ in range(3)), key=lambda c: c.seconds)
+
+
+def memory(folder: Path) -> None:
+    """Peak memory of a 10,980 px scene in six bands, at the default overlap."""
+    every_output = "--probabilities p.tif --vector v.geojson --preview p.png".split()  # noqa: SIM905
+    one_strip = scenes.build(
+        folder / "one-strip.tif", FULL_SIDE_PX, FULL_SIDE_PX, blockysize=FULL_SIDE_PX, **DEFLATE
+    )
+    cases = [
+        ("tiled", scenes.mosaic(folder), [], 1000),
+        ("striped", scenes.mosaic(folder, striped=True), [], 1000),
+        ("six band files", scenes.band_files(folder), [], 1500),
+        ("tiled, every output", scenes.mosaic(folder), every_output, 1500),
+        ("one strip", one_strip, [], 1.5 * FULL_SIDE_PX**2 * 12 / 1e6),
+    ]
+    print(f"{'':24}{'peak MB':>9}{'target':>9}{'seconds':>9}")
+    for name, source, options, target in cases:
+        cost = run(source, *options)
+        print(f"{name:24}{cost.peak_mb:9.0f}{target:9.0f}{cost.seconds:9.1f}", flush=True)
+
+
+def scaling(folder: Path) -> None:
+    """Time for a tile at ten times the area; the target is 1.3 times at most."""
+    start = quickest(scenes.mosaic(folder, 1))
+    small = quickest(scenes.mosaic(folder, 6 * _TILE_PX, 8 * _TILE_PX), *_NO_OVERLAP)
+    large = quickest(scenes.mosaic(folder), *_NO_OVERLAP)
+    each = [(cost.seconds - start.seconds) / n * 1000 for cost, n in ((small, 48), (large, 484))]
+    print(f"48 tiles: {each[0]:.1f} ms; 484 tiles: {each[1]:.1f} ms; {each[1] / each[0]:.2f}×")
+
+
+def refusal(folder: Path) -> None:
+    """Time to refuse a small file that declares 480 GB; the target is one second."""
+    path = folder / "huge.tif"
+    size = {"height": 200_000, "width": 200_000, "count": 6, "dtype": "uint16"}
+    blocks = {"tiled": True, "blockxsize": 8192, "blockysize": 8192, "sparse_ok": True}
+    with rasterio.open(scenes.mosaic(folder, 1)) as model:
+        rasterio.open(path, "w", **model.profile | size | blocks).close()
+    cost = quickest(path, status=2)
+    print(f"{path.stat().st_size:,} bytes: {cost.seconds:.2f} s, {cost.peak_mb:.0f} MB")
+
+
+def layouts(folder: Path) -> None:
+    """CPU time for a tile with --overlap 0, and how much of it is more than GDAL's decoding."""
+
+    def build(name: str, bands: tuple[str, ...] = scenes.SIX_BANDS, **options: object) -> Path:
+        return scenes.build(folder / f"{name}.tif", _SIDE_PX, _SIDE_PX, bands, **TILED | options)  # type: ignore[arg-type]
+
+    cases = {
+        "tiled": scenes.mosaic(folder, _SIDE_PX),
+        "striped": scenes.mosaic(folder, _SIDE_PX, striped=True),
+        "LZW": build("lzw", compress="lzw", predictor=2),
+        "13 bands": build("13-bands", ALL_BANDS, **DEFLATE),
+        "band files": scenes.band_files(folder, _SIDE_PX),
+        "JPEG 2000 band files": scenes.band_files(folder, _SIDE_PX, jpeg2000=True),
+        "remote": scenes.mosaic(folder, _SIDE_PX),
+        "90% nodata": build("mostly-nodata", filled=0.1, **DEFLATE),
+        "102,400 px wide, tiled": scenes.mosaic(folder, 1024, 102_400),
+        "102,400 px wide, striped": scenes.mosaic(folder, 1024, 102_400, striped=True),
+    }
+    start = quickest(scenes.mosaic(folder, 1))
+    print(f"{'':26}{'ms':>7}{'decoding':>10}{'the rest':>10}{'peak MB':>9}")
+    with FileServer(folder) as server:
+        for name, path in cases.items():
+            cost = run(f"{server.url}/{path.name}" if name == "remote" else path, *_NO_OVERLAP)
+            tiles, decoding = _decode(sorted(path.iterdir()) if path.is_dir() else [path])
+            whole, own = ((cost.cpu_seconds - start.cpu_seconds) * 1000 / tiles, decoding / tiles)
+            print(
+                f"{name:26}{whole:7.1f}{own:10.1f}{whole - own:10.1f}{cost.peak_mb:9.0f}",
+                flush=True,
+            )
+
+
+def _decode(paths: Iterable[Path]) -> tuple[float, float]:
+    """How many tiles a scene has, and the CPU milliseconds that reading its six bands takes."""
+    tiles, began = 0.0, time.process_time()
+    for path in paths:
+        with rasterio.Env(GDAL_CACHEMAX=32 * 2**20), rasterio.open(path) as file:
+            tiles = max(tiles, file.height * file.width / _TILE_PX**2)
+            wanted = [n for n, name in enumerate(file.descriptions, 1) if name in scenes.SIX_BANDS]
+            rows, columns = file.block_shapes[0]
+            rows = max(rows, 2**19 // columns // rows * rows)
+            for row in range(0, file.height, rows):
+                for column in range(0, file.width, columns):
+                    file.read(wanted or None, window=Window(column, row, columns, rows))
+    return tiles, (time.process_time() - began) * 1000
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (memory, scaling, refusal, layouts)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--scenes", type=Path, default=Path(tempfile.gettempdir()) / "scenes")
+    arguments = parser.parse_args()
+    for name in arguments.parts or parts:
+        print(f"\n{parts[name].__doc__}", flush=True)
+        parts[name](arguments.scenes.absolute())
+
+
+if __name__ == "__main__":
+    main()
