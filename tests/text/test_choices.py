@@ -199,8 +199,9 @@ class TestSmolVlm:
     NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
     @pytest.fixture(scope="class")
-    def smol(self):
-        with swath.Pipeline(model=self.NAME) as pipeline:
+    @classmethod
+    def smol(cls):
+        with swath.Pipeline(model=cls.NAME) as pipeline:
             yield pipeline
 
     @pytest.mark.parametrize("count", [0, 1, 3])

@@ -74,7 +74,7 @@ class Embedder:
         sequences = list(itertools.chain.from_iterable(prompts))
         dense = pooling.task == "embedding"
         reduce = self._pool if dense else self._token_weights
-        reduced = {}
+        reduced: dict[int, Array] = {}
         for group in self._encoder.groups([len(sequence) for sequence in sequences]):
             states = self._encoder.hidden_states([sequences[index] for index in group])
             reduced |= {i: reduce(hidden).copy() for i, hidden in zip(group, states, strict=True)}

@@ -53,6 +53,8 @@ class PackedBert:
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(streams):
             self._requests.put(compiled.create_infer_request())
+        # OpenVINO deadlocks if two threads make a process's first inference at once.
+        self.hidden_states([np.zeros(1, np.int64)])
 
     def groups(self, lengths: Sequence[int]) -> list[list[int]]:
         """Which sequences share a forward pass. A long one is alone."""

@@ -20,9 +20,7 @@ class Vision:
     def __init__(self, folder: Path, model: Any, max_tokens: int) -> None:
         self._encoder, self._connector = model.model.vision_model, model.model.connector
         self._device = model.device
-        settings = transformers.AutoImageProcessor.from_pretrained(  # type: ignore[no-untyped-call]
-            folder, trust_remote_code=False
-        )
+        settings = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         scale = settings.rescale_factor if settings.do_rescale else 1
         mean, std = (settings.image_mean, settings.image_std) if settings.do_normalize else (0, 1)
         self._mean, self._std = (np.float32(v).reshape(-1, 1, 1) / scale for v in (mean, std))

@@ -85,7 +85,7 @@ class _Texts:
         self.details = TextPlan()
         self.parts: list[Array] = []
         self._long_texts = 0
-        prefix, suffix = np.int32(tokenizer.prefix), np.int32(tokenizer.suffix)
+        prefix, suffix = np.array(tokenizer.prefix, np.int32), np.array(tokenizer.suffix, np.int32)
         for index, token_ids in enumerate(_tokenize(job, tokenizer, texts)):
             if not len(token_ids) + framing:
                 raise InvalidInputError(f"texts[{index}] has no tokens")
