@@ -13,7 +13,7 @@ DEV := .venv/.dev
 MODEL ?= flood-tiny
 INPUT ?=
 export MODEL INPUT
-NEEDS_BUILD = $(shell case "$(MODEL)" in (flood-tiny|water-index) ;; (*) test -f "$(MODEL)/manifest.json" || echo yes ;; esac)
+NEEDS_BUILD = $(shell case "$(MODEL)" in (flood-tiny|water-index) ;; (*) test -f "$(MODEL)/swath-model.json" || echo yes ;; esac)
 
 .PHONY: run test test-external install lint protos lock bench stress
 

@@ -4,6 +4,8 @@ TOOLS := $(CURDIR)/.tools
 TRITON := $(TOOLS)/triton/pytriton/tritonserver/bin/tritonserver
 K8S := $(TOOLS)/k8s/bin/kube-apiserver
 GHZ := $(TOOLS)/bin/ghz
+WEED := $(TOOLS)/conda/bin/weed
+GDAL := $(TOOLS)/gdal/bin/gdalinfo
 PROMTOOL := $(TOOLS)/bin/promtool
 
 KUBECTL ?= kubectl

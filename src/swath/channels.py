@@ -107,7 +107,8 @@ class Channel:
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return DeadlineError(f"{self.target} did not finish in time", stage=stage)
         if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
-            return LimitError(f"{details}; see limits.message_bytes", stage=stage)
+            key = "message_bytes" if stage in ("gateway", "preprocess") else "prompt_bytes"
+            return LimitError(f"{details}; see limits.{key}", stage=stage)
         if code in _BROKEN:
             return ReplicaLostError(f"lost the connection to {self.target}", stage=stage)
         kind = error_for_status(code.name)

@@ -162,8 +162,8 @@ class Allow(Section):
 
 class Limits(Section):
     message_bytes: Annotated[ByteSize, Field(ge=2**20, lt=2**31)] = ByteSize(64 * 2**20)
-    output_bytes: Annotated[ByteSize, Field(ge=2**20, lt=2**31)] = ByteSize(2**30)
-    """One prompt's output, on its way to postprocess."""
+    prompt_bytes: Annotated[ByteSize, Field(ge=2**20, lt=2**31)] = ByteSize(2**30)
+    """One prompt on its way to infer, or its output on its way to postprocess."""
     upload_bytes: Size = ByteSize(8 * 2**30)
     upload_files: PositiveInt = 1024
     spool_bytes: Size = ByteSize(32 * 2**30)

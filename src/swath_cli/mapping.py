@@ -28,6 +28,10 @@ def map_scenes(
     """The exit status."""
     given = check_options(options)
     config = swath.load_config(config_path)
+    # Each scene is read once here, so a cache would only fill up.
+    config = config.model_copy(
+        update={"limits": config.limits.model_copy(update={"cache_bytes": 0})}
+    )
 
     async def main() -> int:
         task = asyncio.current_task()

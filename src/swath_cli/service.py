@@ -20,7 +20,7 @@ def run_service(
     on_ready: Callable[[dict[str, int]], None],
     lifeline: int | None = None,
 ) -> None:
-    """`lifeline` is a pipe whose closing means that the supervisor has died."""
+    """`lifeline` is a pipe that the supervisor closes to stop this, as its death does too."""
     from swath.serving.logs import start_logging
     from swath.serving.server import Server
 

@@ -4,7 +4,6 @@ import asyncio
 import os
 import pickle
 import secrets
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -47,10 +46,9 @@ class _Supervisor:
                 await stop.drain.wait()
                 for watcher in watchers:
                     watcher.cancel()
-            # The gateway's jobs need the stages until they are done.
-            await self._end(["gateway"], signal.SIGTERM, self._config.server.drain_seconds)
+            await self._drain()
         finally:
-            await self._end(list(self._children), signal.SIGINT, 0)
+            await self._end_all()
             sweep(self._config.scratch_dir)
 
     async def _start_all(self) -> None:
@@ -115,15 +113,25 @@ class _Supervisor:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         raise SwathError(f"the {name} service {how}, so the others were stopped")
 
-    async def _end(self, names: list[str], number: signal.Signals, seconds: float) -> None:
-        children = [self._children[name] for name in names]
-        for sent, patience in ((number, seconds + _STOP_SECONDS), (signal.SIGKILL, None)):
-            for child in children:
-                if child.returncode is None:
-                    with suppress(ProcessLookupError):
-                        os.kill(child.pid, sent)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*(c.wait() for c in children)), patience)
+    async def _drain(self) -> None:
+        """Only the gateway's jobs matter, and they need the stages until they are done."""
+        gateway = self._children["gateway"]
+        with suppress(ProcessLookupError, TimeoutError):
+            gateway.terminate()
+            await asyncio.wait_for(
+                gateway.wait(), self._config.server.drain_seconds + _STOP_SECONDS
+            )
+
+    async def _end_all(self) -> None:
+        for child in self._children.values():
+            assert child.stdin is not None
+            child.stdin.close()
+        for child in self._children.values():
+            try:
+                await asyncio.wait_for(child.wait(), _STOP_SECONDS)
+            except TimeoutError:
+                child.kill()
+                await child.wait()
 
 
 def _read_report(pipe: int) -> object:

@@ -21,10 +21,6 @@ class PostprocessService(Service):
         self._stage = LocalPostprocess(config, Access(config.allow))
         self.handlers = {"Fold": self._fold}
 
-    @property
-    def message_bytes(self) -> int:
-        return self.config.limits.output_bytes
-
     async def start(self) -> dict[str, int]:
         await self._stage.start()
         return {}

@@ -21,6 +21,11 @@ class PreprocessService(Service):
         self._spool = Spool(config)
         self.handlers = {"Prepare": self._prepare, "ReportCache": self._report_cache}
 
+    @property
+    def message_bytes(self) -> int:
+        """A client's request, and a model's description."""
+        return min(self.config.limits.message_bytes + 2**20, 2**31 - 1)
+
     async def start(self) -> dict[str, int]:
         await self._stage.start()
         return {}

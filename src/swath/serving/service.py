@@ -23,8 +23,8 @@ class Service:
 
     @property
     def message_bytes(self) -> int:
-        """The largest message to take. A stage's holds a client's, and a model's description."""
-        return min(self.config.limits.message_bytes + 2**20, 2**31 - 1)
+        """The largest message to take."""
+        return self.config.limits.prompt_bytes
 
     @property
     def job_idle_seconds(self) -> int:

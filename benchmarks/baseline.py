@@ -1,0 +1,123 @@
+"""The baseline: TerraTorch's vLLM segmentation plugin, around the eager float32 model.
+
+It is called in a process of its own, with vLLM's imports stood in. So it does vLLM's work and has
+none of vLLM's overhead. Without a model, every tile is given the same scores at no cost.
+"""
+
+import asyncio
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+_TRANSFORM = [{"class_path": "albumentations.pytorch.ToTensorV2"}]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    tiles_per_second: float
+    peak_bytes: int
+
+
+def measure(
+    scenes: Sequence[Path],
+    warm_up: Path,
+    *,
+    model: Path | None = None,
+    indices: Sequence[int] | None = None,
+    at_once: int = 1,
+) -> Baseline:
+    """Start-up, imports and one warm-up scene are not timed."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_measure, scenes, warm_up, model, indices, at_once).result()
+
+
+def _measure(
+    scenes: Sequence[Path],
+    warm_up: Path,
+    folder: Path | None,
+    indices: Sequence[int] | None,
+    at_once: int,
+) -> Baseline:
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+    warnings.simplefilter("ignore")
+    import torch
+
+    from benchmarks.seeded_models import load_terratorch
+
+    plugin = _plugin()
+    model = load_terratorch(folder, "flood") if folder else None
+    # Smooth, as a real map is: noise would make the baseline's output slow to compress.
+    fixed = torch.nn.functional.interpolate(torch.randn(1, 2, 8, 8), (512, 512), mode="bilinear")
+
+    @torch.inference_mode()
+    def answer(prompt: Any) -> Any:
+        pixels = prompt["multi_modal_data"]["image"]["pixel_values"]
+        scores = model(pixels.float().reshape(1, 6, 512, 512)).output if model else fixed
+        return SimpleNamespace(outputs=SimpleNamespace(data=scores[0]))
+
+    async def map_all(paths: Sequence[Path], out: str) -> int:
+        waiting = enumerate(paths)
+
+        async def work() -> int:
+            tiles = 0
+            for number, path in waiting:
+                formats = {"data_format": "path", "out_data_format": "path", "out_path": out}
+                request = plugin.parse_data({"data": str(path), "indices": indices, **formats})
+                prompts = await plugin.pre_process_async(request, str(number))
+                plugin.post_process([answer(prompt) for prompt in prompts], str(number))
+                tiles += len(prompts)
+            return tiles
+
+        return sum(await asyncio.gather(*(work() for _ in range(at_once))))
+
+    with tempfile.TemporaryDirectory() as out:
+        asyncio.run(map_all([warm_up], out))
+        started = time.perf_counter()
+        rate = asyncio.run(map_all(scenes, out)) / (time.perf_counter() - started)
+    return Baseline(rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+
+
+def _plugin() -> Any:
+    from benchmarks.seeded_models import published_config
+
+    settings = published_config("flood")
+    settings["data"]["init_args"]["test_transform"] = _TRANSFORM
+    settings["input"] = {"data": {"pixel_values": {}, "location_coords": {}}}
+
+    class StandIn:
+        def __init__(self, *args: object) -> None:
+            pass
+
+    names = {
+        "": [],
+        ".config": ["VllmConfig"],
+        ".entrypoints.pooling.pooling.protocol": ["IOProcessorRequest", "IOProcessorResponse"],
+        ".inputs": ["PromptType"],
+        ".outputs": ["PoolingRequestOutput"],
+        ".plugins.io_processors.interface": [
+            "IOProcessor",
+            "IOProcessorInput",
+            "IOProcessorOutput",
+        ],
+        ".renderers": ["BaseRenderer"],
+    }
+    for module, classes in names.items():
+        stand_in: Any = SimpleNamespace(__version__="0.36.0", **dict.fromkeys(classes, StandIn))
+        sys.modules[f"vllm{module}"] = stand_in
+    from terratorch.vllm.plugins.segmentation.segmentation_io_processor import (
+        SegmentationIOProcessor,
+    )
+
+    hub = SimpleNamespace(to_dict=lambda: {"pretrained_cfg": settings})
+    config = SimpleNamespace(model_config=SimpleNamespace(hf_config=hub))
+    return SegmentationIOProcessor(config, StandIn())

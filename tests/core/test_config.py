@@ -1,0 +1,71 @@
+import re
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from swath import config as module
+from swath.config import load_config
+from swath.errors import InvalidInputError
+
+TEXT = "# Ours\nmodels:\n  water-index:\nlimits:\n  jobs: 3\n  upload_bytes: 2 GiB\nallow:\n"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "swath.yaml"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_reads_the_same_however_it_was_saved(path, encoding, newline):
+    path.write_text(TEXT, encoding, newline=newline)
+    config = load_config(path)
+    assert list(config.models) == ["water-index"]
+    assert (config.limits.jobs, config.limits.upload_bytes) == (3, 2**31)
+
+
+def test_variables_are_laid_over_the_file(path, monkeypatch):
+    path.write_text(TEXT)
+    monkeypatch.setenv("SWATH_LIMITS__JOBS", "5")
+    monkeypatch.setenv("SWATH_STAGES__INFER__ADDRESS", "a:1, b:2")
+    monkeypatch.setenv("SWATH_SERVER__TOKEN", "12345\n")
+    config = load_config(path)
+    assert (config.limits.jobs, config.limits.upload_bytes) == (5, 2**31)
+    assert config.stages.infer.address == ("a:1", "b:2")
+    assert config.server.token.get_secret_value() == "12345"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("limits: {jbos: 3}", "unknown key 'limits.jbos' \\(did you mean 'jobs'"),
+        ("limits: {jobs: 0}", "limits.jobs"),
+        ("limits: {jobs: 1}\nlimits: {bands: 2}", "line 2.*twice"),
+        ("limits:\n\tjobs: 3", "line 2"),
+        ("- 1", "keys and values"),
+        ("server: {token: ''}", "not empty"),
+    ],
+)
+def test_a_mistake_is_named(path, text, words):
+    path.write_text(text)
+    with pytest.raises(InvalidInputError, match=words):
+        load_config(path)
+
+
+def test_a_bad_secret_is_not_repeated(path):
+    path.write_text("server: {token: 'hunter2 x', tokne: hunter2}")
+    with pytest.raises(InvalidInputError) as caught:
+        load_config(path)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_every_key_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    sections = [
+        kind
+        for kind in vars(module).values()
+        if isinstance(kind, type) and issubclass(kind, BaseModel)
+    ]
+    keys = {key for section in sections for key in section.model_fields}
+    assert keys - set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", page)))) == set()

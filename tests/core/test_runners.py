@@ -1,0 +1,196 @@
+"""One suite for every way of running a job: each stage in this process, or behind gRPC."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import swath
+from swath import errors
+from swath.v1.request_pb2 import TensorInput
+from tests.noise import read_map, write_noise
+from tests.served import serve
+
+STAGES = ("preprocess", "infer", "postprocess")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    with serve(folder, ["water-index", "flood-tiny"], {"default_model": "water-index"}) as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def local():
+    with swath.Pipeline(model="water-index") as pipeline:
+        yield pipeline
+
+
+@pytest.fixture(scope="module", params=["local", "client", *STAGES])
+def runner(request, server, local):
+    if request.param == "local":
+        yield local
+    elif request.param == "client":
+        with server.client() as client:
+            yield client
+    else:
+        stages = {request.param: {"address": server.addresses[request.param]["grpc"]}}
+        with swath.Pipeline(swath.load_config(stages=stages), model="water-index") as pipeline:
+            yield pipeline
+
+
+@pytest.fixture
+def scene(tmp_path):
+    write_noise(tmp_path / "scene.tif")
+    return tmp_path / "scene.tif"
+
+
+def test_a_scene_of_many_tiles_is_mapped_with_progress(runner, tmp_path):
+    expected = write_noise(tmp_path / "scene.tif", 700, 1100)
+    steps = []
+    response = runner.run(
+        tmp_path / "scene.tif", tmp_path / "map.tif", on_progress=lambda *step: steps.append(step)
+    )
+    np.testing.assert_array_equal(read_map(tmp_path / "map.tif"), expected)
+    assert (steps[0], steps[-1], response.inferred_prompts) == ((0, 6), (6, 6), 6)
+    assert response.raster.classes[1].coverage.pixels == (expected == 1).sum()
+    assert (response.model, response.processor) == ("water-index", "segmentation")
+    assert response.files["map"].destination == str(tmp_path / "map.tif")
+    assert all(seconds > 0 for _, seconds in response.timings.ListFields())
+    assert len(response.timings.ListFields()) == 4
+    assert {"bands", "scale", "offset", "nodata"} <= {a.subject for a in response.assumptions}
+
+
+def test_bytes_in_give_bytes_out(runner, tmp_path):
+    expected = write_noise(tmp_path / "scene.tif")
+    response = runner.run((tmp_path / "scene.tif").read_bytes())
+    np.testing.assert_array_equal(read_map(response.files["map"].content), expected)
+
+
+def test_flood_tiny_makes_the_same_files_everywhere(runner, local, tmp_path):
+    write_noise(tmp_path / "scene.tif", 30, 600)
+    for name, each in (("here", local), ("there", runner)):
+        extra = tmp_path / f"{name}-p.tif"
+        each.run(tmp_path / "scene.tif", tmp_path / name, model="flood-tiny", probabilities=extra)
+    for suffix in ("", "-p.tif"):
+        assert (tmp_path / f"here{suffix}").read_bytes() == (
+            tmp_path / f"there{suffix}"
+        ).read_bytes()
+
+
+def test_twenty_scenes_under_one_id_each_get_their_own_map(runner, tmp_path):
+    paths = [tmp_path / f"{number}.tif" for number in range(20)]
+    expected = [write_noise(path, 20 + n, 520 + n, seed=n) for n, path in enumerate(paths)]
+    with ThreadPoolExecutor(20) as threads:
+        responses = list(threads.map(lambda p: runner.run(p, request_id="../same\n"), paths))
+    for response, right in zip(responses, expected, strict=True):
+        assert response.request_id == "../same\n"
+        np.testing.assert_array_equal(read_map(response.files["map"].content), right)
+
+
+def test_pool_runs_the_model_alone(runner):
+    pixels = np.random.default_rng(0).random((6, 512, 512), np.float32)
+    outputs = runner.pool({"pixel_values": pixels}, task="classes")
+    np.testing.assert_array_equal(outputs["classes"], pixels[1] > pixels[4])
+
+
+@pytest.mark.parametrize(
+    ("tensors", "task", "words"),
+    [
+        ({"pixel_values": np.zeros((5, 512, 512), "f4")}, "scores", r"\[5, 512, 512\].*\[6, "),
+        ({"pixel_values": np.full((6, 512, 512), np.nan, "f4")}, "scores", "NaN"),
+        ({"pixels": np.zeros(1)}, "scores", "no tensor 'pixels'.*pixel_values"),
+        ({}, "scores", "pixel_values"),
+        ({}, "dance", "no task 'dance'.*classes"),
+    ],
+)
+def test_a_bad_prompt_is_named(runner, tensors, task, words):
+    with pytest.raises(errors.InvalidInputError, match=f"^infer: .*{words}"):
+        runner.pool(tensors, task=task)
+
+
+def test_a_failed_job_leaves_the_old_output_and_nothing_else(runner, tmp_path):
+    scene, output = tmp_path / "scene.tif", tmp_path / "map.tif"
+    write_noise(scene, 1500, 600)
+    scene.write_bytes(scene.read_bytes()[:-2_000_000])
+    output.write_bytes(b"old")
+    with pytest.raises(errors.InvalidInputError, match="^preprocess: .*scene.tif"):
+        runner.run(scene, output, preview=tmp_path / "preview.png")
+    assert set(tmp_path.iterdir()) == {scene, output}
+    assert output.read_bytes() == b"old"
+
+
+def test_unknown_names_list_the_known_ones(runner, scene):
+    with pytest.raises(errors.NotFoundError, match="'segmenation'.*segmentation"):
+        runner.run(scene, processor="segmenation")
+    with pytest.raises(errors.NotFoundError, match="'flod'.*flood-tiny"):
+        runner.run(scene, model="flod")
+
+
+def test_models_are_described(runner):
+    served = runner.models()
+    model = next(model for model in served.models if model.name == served.default_model)
+    assert (model.name, list(model.raster.classes)) == ("water-index", ["dry", "water"])
+    assert "segmentation" in served.processors
+    assert served.limits["message_bytes"] == 64 * 2**20
+
+
+def test_the_cache_is_reported_and_reset(runner, tmp_path):
+    write_noise(tmp_path / "scene.tif", seed=77)
+    runner.cache(reset=True)
+    for _ in range(2):
+        runner.run(tmp_path / "scene.tif")
+    report = runner.cache(reset=True)
+    assert (report.hits, report.misses, report.hit_ratio) == (1, 1, 0.5)
+    assert report.size_bytes > 0 == runner.cache().size_bytes
+
+
+def test_the_async_client_takes_the_same_arguments(server, scene, local):
+    async def run():
+        async with swath.AsyncClient(server.address) as client:
+            return await client.run(scene, overlap=0, bands="1,5,3,4,2,6")
+
+    there, here = asyncio.run(run()), local.run(scene, overlap=0, bands=[1, 5, 3, 4, 2, 6])
+    assert there.files["map"].content == here.files["map"].content
+    assert there.raster == here.raster != local.run(scene).raster
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"overlpa": 3}, "did you mean 'overlap'"),
+        ({"overlap": -1}, "overlap"),
+        ({"scale": float("nan")}, "scale.*finite"),
+        ({"bbox": (1, 2, 3)}, "bbox"),
+        ({"bbox": (1, 2, 3, 4), "aoi": {}}, "either bbox or aoi"),
+        ({"mask": "m.tif", "no_mask": True}, "either mask or no_mask"),
+    ],
+)
+def test_a_bad_option_is_named(local, scene, options, words):
+    with pytest.raises(errors.InvalidInputError, match=words):
+        local.run(scene, **options)
+
+
+def test_scene_options_are_refused_for_other_payloads(local):
+    with pytest.raises(errors.InvalidInputError, match="overlap cannot be used with tensors"):
+        local.run(TensorInput(), overlap=0)
+
+
+def test_an_output_never_replaces_an_input_or_another_output(local, scene, tmp_path):
+    before = scene.read_bytes()
+    (tmp_path / "link.tif").symlink_to(scene)
+    for inputs, output in ((scene, scene), (scene, tmp_path / "link.tif"), (tmp_path, scene)):
+        with pytest.raises(errors.InvalidInputError, match="would replace the input"):
+            local.run(inputs, output)
+    with pytest.raises(errors.InvalidInputError, match="a file of their own"):
+        local.run(scene, tmp_path / "map.tif", probabilities=tmp_path / "map.tif")
+    assert scene.read_bytes() == before
+
+
+def test_a_new_map_does_not_inherit_the_old_one_s_overviews(local, scene, tmp_path):
+    local.run(scene, tmp_path / "map.tif")
+    (tmp_path / "map.tif.ovr").touch()
+    local.run(scene, tmp_path / "map.tif")
+    assert not (tmp_path / "map.tif.ovr").exists()
