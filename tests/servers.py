@@ -6,9 +6,11 @@ import shutil
 import socket
 import subprocess
 import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Self
 from urllib.parse import unquote, urlsplit
 
 
@@ -18,31 +20,34 @@ class FileServer(ThreadingHTTPServer):
     `answer(handler)` may reply in its place, and then returns True.
     """
 
-    def __init__(self, folder, *, ranges=True, answer=lambda handler: False):
+    def __init__(self, folder: Path, *, ranges: bool = True) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.ranges, self.answer = Path(folder), ranges, answer
+        self.folder, self.ranges = folder, ranges
+        self.answer: Callable[[_Handler], object] = lambda handler: False
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.requests, self.sent_bytes = [], 0
+        self.requests: list[str] = []
+        self.sent_bytes = 0
         self.closing = threading.Event()
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.closing.set()
         self.shutdown()
         self.server_close()
 
-    def handle_error(self, request, client_address):
+    def handle_error(self, request: object, client_address: object) -> None:
         """A client that hangs up is not the test's concern."""
 
 
 class _Handler(BaseHTTPRequestHandler):
+    server: FileServer
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         server = self.server
         server.requests.append(self.path)
         if server.answer(self):
@@ -63,27 +68,27 @@ class _Handler(BaseHTTPRequestHandler):
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{status.st_size}"
         self.reply(206 if body else 416, headers, body)
 
-    def reply(self, status, headers=None, body=b""):
+    def reply(self, status: int, headers: dict[str, str] | None = None, body: bytes = b"") -> bool:
         self.server.sent_bytes += len(body)
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+        for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
         return True
 
-    def log_message(self, *_):
+    def log_message(self, format: str, *args: object) -> None:
         pass
 
 
-def seaweedfs():
+def seaweedfs() -> str:
     """The path of SeaweedFS's program, which `make tools` installs."""
     tools = Path(__file__).parents[1] / ".tools/conda/bin"
-    return shutil.which("weed", path=f"{tools}{os.pathsep}{os.environ['PATH']}")
+    return shutil.which("weed", path=f"{tools}{os.pathsep}{os.environ['PATH']}") or ""
 
 
 @contextmanager
-def s3_server(folder, key, secret):
+def s3_server(folder: Path, key: str, secret: str) -> Iterator[str]:
     """A real S3 server. It gives its endpoint, which answers after a few seconds."""
     parts = [
         f"{part}.port{kind}"

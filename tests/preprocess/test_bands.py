@@ -42,6 +42,7 @@ def test_a_text_names_a_band(text, band):
     ("name", "names", "chosen"),
     [
         ("scene", THIRTEEN, [1, 2, 3, 8, 11, 12]),
+        ("against_landsat8", THIRTEEN, [1, 2, 3, 8, 11, 12]),
         ("scene", [*SEVEN, "B9", "B10", "B11"], [1, 2, 3, 4, 5, 6]),
         ("scene", ["B1", "B2", "B3", "B4", "B5", "B7"], [0, 1, 2, 3, 4, 5]),
         ("LC09_scene", SEVEN, [1, 2, 3, 4, 5, 6]),

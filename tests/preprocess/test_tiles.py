@@ -30,6 +30,7 @@ from tests.scenes import (
     write,
     write_bands,
 )
+from tests.servers import FileServer
 
 LAYOUTS = [
     {"blockysize": 1},
@@ -114,6 +115,31 @@ def test_each_pixel_is_decoded_once(layout, overlap, small_chunks, monkeypatch, 
         prepare(write(tmp_path / "s.tif", values, **layout), model(24), overlap=overlap), values
     )
     assert (decoded == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "profile"),
+    [
+        ("uint16", {"compress": "deflate", "predictor": 2}),
+        ("int16", {"compress": "lzw", "predictor": 2, "endianness": "big"}),
+        ("float32", {"compress": "zstd", "predictor": 3}),
+        ("float64", {"compress": "deflate", "predictor": 3, "interleave": "band"}),
+        ("float32", {"compress": "packbits", "interleave": "band", "endianness": "big"}),
+    ],
+)
+def test_a_huge_strip_is_read_by_rows(dtype, profile, monkeypatch, tmp_path):
+    monkeypatch.setattr("swath.sources.one_strip.HUGE_BYTES", 0)
+    values = pixels(2100, 9).astype(dtype)
+    path = write(tmp_path / "<one> & 'é'.tif", values, blockysize=2100, **profile)
+    with RasterFile(path, "", Config().limits) as file:
+        assert (file.header.block_shape, file.block_shape) == ((2100, 9), (1, 9))
+
+    assert_reads(prepare(path, model(256), bands="6,5,4,3,2,1"), values[::-1])
+    with FileServer(tmp_path) as server:
+        assert_reads(prepare(f"{server.url}/{path.name}", model(256)), values)
+    path.write_bytes(path.read_bytes()[:-9000])
+    with pytest.raises(InvalidInputError, match="cut short"):
+        prepare(path)
 
 
 def test_what_is_held_does_not_grow_with_height(small_chunks, monkeypatch, tmp_path):

@@ -81,6 +81,10 @@ def test_an_offset_that_was_removed_already_must_be_asked_for(tmp_path):
     assert_reads(prepare(path, offset=-0.1), VALUES - 1000.0)
 
 
+def test_a_latitude_in_a_name_is_not_a_baseline(tmp_path):
+    assert_reads(prepare(write(tmp_path / "tile_N4512_E015.tif", VALUES + 1000)), VALUES + 1000)
+
+
 def test_landsat_counts_are_scaled_and_its_reflectance_is_not(tmp_path):
     counts = write(tmp_path / "counts.tif", VALUES + 7300, LANDSAT)
     scaled = write(tmp_path / "scaled.tif", (VALUES * 1e-4).astype(np.float32), LANDSAT)

@@ -1,5 +1,6 @@
 """What a file is, by its first bytes and never by its name."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -42,4 +43,4 @@ def sidecars(path: Path) -> list[Path]:
     names += [path.stem + suffix for suffix in (".tfw", ".j2w", ".wld", ".tab", ".aux")]
     found = [path.with_name(name) for name in names]
     found += [file.with_suffix(file.suffix.upper()) for file in found if file.suffix]
-    return [file for file in found if file.is_file()]
+    return [file for file in found if os.path.isfile(file)]  # noqa: PTH113 - is_file can raise.

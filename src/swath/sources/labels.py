@@ -1,5 +1,6 @@
 """Which band a file name, an asset key or a band description names."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -30,6 +31,7 @@ _BANDS = {
     for spelling in (band.replace("_", "").lower(), *others.split())
 }
 _LONGEST_SPELLING_WORDS = 4
+_LONGEST_TEXT = 255
 _NUMBERED = re.compile(r"b0?(8a|[1-9]\d?)")
 _RESOLUTION = re.compile(r"r?(\d{1,4})m")
 
@@ -55,6 +57,11 @@ class Label:
 
 def label_of(text: str) -> Label | None:
     """The band that a text names. A number wins over a word, and the last over the first."""
+    return _label_of(text[-_LONGEST_TEXT:])
+
+
+@functools.lru_cache(maxsize=1024)
+def _label_of(text: str) -> Label | None:
     words = re.findall(r"[^\W_]+", text.lower())
     found: list[tuple[bool, int, int, str]] = []
     start = 0

@@ -23,6 +23,7 @@ from swath.config import Limits
 from swath.errors import InvalidInputError, LimitError, NotAllowedError
 from swath.grid import Grid
 from swath.sources.formats import HEAD_BYTES, format_of, read_start
+from swath.sources.one_strip import OneStrip, is_one_strip
 from swath.tensors import Array
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_READ_BYTES = 3 * 2**20
 _ALONE = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": False}
 # GDAL's worker threads cannot reach a remote file, and ranges past its buffer go one by one.
 _REMOTE = {"GDAL_NUM_THREADS": "1", "GDAL_MAX_RAW_BLOCK_CACHE_SIZE": str(64 * 2**20)}
@@ -53,7 +55,6 @@ class Header:
     has_mask: bool
     """It has a mask band, which is neither nodata nor alpha."""
     block_shape: tuple[int, int]
-    is_pixel_interleaved: bool
 
 
 class RasterFile:
@@ -80,6 +81,11 @@ class RasterFile:
             self.driver = _driver(head, name, own)
             self._dataset = self._open(path)
             self.header = self._call(lambda: _header(self._dataset, name, limits))
+            self._strip = None
+            if self._call(lambda: is_one_strip(self._dataset)):
+                self._strip = self._call(
+                    lambda: OneStrip(self._dataset, head[:2] == b"MM", self._open_view, self._stack)
+                )
             # A tag can name any file as the overviews, which GDAL opens if a read could use them.
             # A dataset that is opened without overviews loses its band names, hence the two steps.
             if not own and self._call(lambda: self._dataset.tags(ns="OVERVIEWS")):
@@ -97,12 +103,27 @@ class RasterFile:
     def close(self) -> None:
         self._stack.close()
 
+    @property
+    def block_shape(self) -> tuple[int, int]:
+        """The rows and columns of the least that can be decoded."""
+        return (1, self.header.grid.width) if self._strip else self.header.block_shape
+
+    @property
+    def read_bytes(self) -> int:
+        """How much it is best to decode at a time."""
+        # Given several JPEG 2000 blocks, GDAL starts threads that print their errors to stderr.
+        # Given one, it shares that block among the cores.
+        if self.driver == "JP2OpenJPEG":
+            return 0
+        return _READ_BYTES * (4 if self.is_remote else 1)
+
     def read(self, indexes: Sequence[int], window: Window) -> Array:
         """[band, y, x], in a type that holds every one of these bands."""
         dtypes = {self.header.bands[index - 1].dtype for index in indexes}
         if len(dtypes) > 1:
             return np.concatenate([self.read([index], window) for index in indexes])
-        values: Array = self._call(lambda: self._dataset.read(list(indexes), window=window))
+        source = self._strip or self._dataset
+        values: Array = self._call(lambda: source.read(list(indexes), window=window))
         return values
 
     def read_mask(self, window: Window) -> Array:
@@ -123,6 +144,12 @@ class RasterFile:
         dataset = self._call(lambda: rasterio.open(path, driver=self.driver, **options))
         self._stack.callback(self._context.run, dataset.close)
         return dataset
+
+    def _open_view(self, path: str) -> Any:
+        """From inside `_call`."""
+        view = rasterio.open(path, driver="GTiff")
+        self._stack.callback(self._context.run, view.close)
+        return view
 
     def _call(self, step: Callable[[], T]) -> T:
         # An Env belongs to its thread, so none is left open while the caller does other things.
@@ -155,7 +182,8 @@ def _driver(head: bytes, name: str, own: bool) -> str:
         )
     if kind in ("JSON", "unknown"):
         advice = "; unzip it first" if head.startswith(b"PK\3\4") else ""
-        what = "is not a GeoTIFF, a JPEG 2000 file or a VRT" if head else "is empty"
+        what = "is not a GeoTIFF, JPEG 2000, VRT or STAC file" if head else "is empty"
+        what = "is JSON, where a raster is needed" if kind == "JSON" else what
         raise InvalidInputError(f"{name!r} {what}{advice}")
     return kind
 
@@ -188,4 +216,4 @@ def _header(dataset: Any, name: str, limits: Limits) -> Header:
     )
     has_mask = dataset.mask_flag_enums[0] in ([MaskFlags.per_dataset], [])
     tags = dataset.tags(1) | dataset.tags()
-    return Header(Grid.of(dataset), bands, tags, has_mask, (rows, columns), interleaved)
+    return Header(Grid.of(dataset), bands, tags, has_mask, (rows, columns))

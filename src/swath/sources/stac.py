@@ -45,7 +45,8 @@ class Item:
 
     def locate(self, asset: Asset, item_at: Path | str | None) -> Path | str:
         """The path or URL of an asset, given the item's own."""
-        href, base = asset.href.strip(), item_at or self.self_url
+        href = asset.href.strip()
+        base: Path | str = item_at or self.self_url
         if is_url(href):
             return href
         if isinstance(base, str) and base:
@@ -72,7 +73,7 @@ def parse_item(content: bytes, name: str) -> Item:
     try:
         if len(features := item.get("features") or ()) == 1:
             item = features[0]
-        if item.get("type") != "Feature" or not item.get("assets"):
+        if item.get("type") == "Collection" or not item.get("assets"):
             held = f"{len(features)} items" if features else "no STAC item with assets"
             raise InvalidInputError(f"{name!r} holds {held}; give one STAC item")
         properties = dict(item.get("properties") or {})

@@ -144,7 +144,7 @@ def _holds_several_bands(file: File) -> bool:
 
 def _channels(file: File) -> list[Channel]:
     return [
-        Channel(file, index, label_of(band.description[:200]), (band.description,))
+        Channel(file, index, label_of(band.description), (band.description,))
         for index, band in enumerate(file.raster.header.bands, 1)
     ]
 

@@ -23,6 +23,7 @@ from swath.tensors import Array, Mask
 from swath.v1.raster_pb2 import BoundingBox, RasterInput
 
 _SLACK_PX = 1e-3
+_MOST_ADDED_POINTS = 100_000
 
 
 class Area:
@@ -65,8 +66,10 @@ def area_of(request: RasterInput, grid: Grid) -> Area:
         # Far from the scene its CRS means nothing, so only what is near is projected.
         near = shapely.box(west, south, east, north)
         parts = [translate(degrees, turn).intersection(near) for turn in (-360, 0, 360)]
+        close = _polygons_of(shapely.union_all(parts))
+        # An edge that is straight in degrees is a curve on the scene.
         longest = min(max(east - west, north - south) / 200, 0.25)
-        dense = shapely.segmentize(_polygons_of(shapely.union_all(parts)), longest)
+        dense = shapely.segmentize(close, max(longest, close.length / _MOST_ADDED_POINTS))
         pixels = shapely.transform(dense, lambda points: _pixels(points, grid, (west + east) / 2))
         inside = shapely.make_valid(pixels).intersection(shapely.box(0, 0, grid.width, grid.height))
     except (CPLE_BaseError, ShapelyError):

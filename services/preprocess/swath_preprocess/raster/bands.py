@@ -88,7 +88,7 @@ def select_bands(
             channels, known = _name_by_count(channels, wanted, known)
     if asked:
         chosen = [_asked(acquisition, channels, name.strip(), known.sensor) for name in asked]
-        sensor = known.sensor or _evident_sensor(acquisition.channels)
+        sensor = _evident_sensor(acquisition.channels) or known.sensor
         return Selection(chosen, sensor, known.level, "from --bands")
     by_name = [_called(channels, name) for name in wanted]
     if all(len(found) == 1 for found in by_name) and not any(map(label_of, wanted)):
@@ -103,7 +103,7 @@ def select_bands(
                 else _TOO_FEW
             )
         )
-    sensor = known.sensor or _evident_sensor(acquisition.channels)
+    sensor = _evident_sensor(acquisition.channels) or known.sensor
     numbering = sensor or _only_fitting_sensor(acquisition, channels, wanted)
     chosen = [_by_meaning(acquisition, channels, name, numbering, notes) for name in wanted]
     if numbering and any(channel.label and channel.label.is_number for channel in chosen):
@@ -237,7 +237,7 @@ def _asked(
     if not found and (label := label_of(name)):
         found = [c for c in channels if c.label and c.label.band == label.band]
         sensor = (
-            sensor or _evident_sensor(every) or _evident_sensor([replace(every[0], label=label)])
+            _evident_sensor(every) or sensor or _evident_sensor([replace(every[0], label=label)])
         )
         if not found:
             meaning = sensor.bands.get(label.band, label.band) if sensor else label.band

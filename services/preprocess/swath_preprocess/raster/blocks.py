@@ -15,10 +15,11 @@ from swath.errors import LimitError
 from swath.plugins import Job
 from swath.tensors import Array
 
-_CHUNK_BYTES = 12 * 2**20
 _CHUNK_ROWS = 512
 _CHUNK_COLUMNS = 2048
 _PANEL_COLUMNS = 512
+# A tile of a very wide striped file is not to be pieced together from hundreds of chunks.
+_FEWEST_ROWS, _FEWEST_ROWS_BYTES = 32, 24 * 2**20
 
 
 @dataclass
@@ -64,19 +65,19 @@ class BlockCache:
         block_shape: tuple[int, int],
         area: tuple[range, range],
         room: Room,
-        *,
-        block_by_block: bool = False,
+        chunk_bytes: int,
     ) -> None:
         """Nothing outside `area`, its rows and columns, is ever decoded or asked for."""
         self._decode, self._planes, self._dtype = decode, planes, dtype
         self._area, self._room = area, room
         block_rows, block_columns = block_shape
         pixel_bytes = planes * dtype.itemsize
-        across = min(_CHUNK_COLUMNS, _CHUNK_BYTES // (pixel_bytes * max(block_rows, 256)))
-        self._width = block_columns * (1 if block_by_block else max(across // block_columns, 1))
+        across = min(_CHUNK_COLUMNS, chunk_bytes // (pixel_bytes * max(block_rows, 256)))
+        self._width = max(across // block_columns, 1) * block_columns
         width = min(self._width, len(area[1]))
-        down = min(_CHUNK_ROWS, _CHUNK_BYTES // (pixel_bytes * width))
-        self._height = block_rows * (1 if block_by_block else max(down // block_rows, 1))
+        fewest = min(_FEWEST_ROWS, _FEWEST_ROWS_BYTES // (pixel_bytes * width))
+        down = min(_CHUNK_ROWS, max(chunk_bytes // (pixel_bytes * width), fewest))
+        self._height = max(down // block_rows, 1) * block_rows
         self._slot_bytes = min(self._height, len(area[0])) * width * pixel_bytes
         self._chunks: defaultdict[int, dict[int, Array | _Spilled]] = defaultdict(dict)
         self._spill: IO[bytes] | None = None

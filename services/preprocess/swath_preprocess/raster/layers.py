@@ -14,7 +14,6 @@ from swath_preprocess.raster.blocks import BlockCache, Room
 from swath_preprocess.raster.nodata import Nodata, all_zero, find_missing, union
 from swath_preprocess.raster.resampling import Axis, Taps, nearest, outside, resample
 
-_HUGE_BLOCK_BYTES = 64 * 2**20
 _MOST_PIXELS_AT_ONCE = 2**21
 
 
@@ -38,14 +37,14 @@ class Layer:
         self._indexes = list(dict.fromkeys([*indexes, *self._alphas]))
         dtype = np.result_type(*(header.bands[index - 1].dtype for index in self._indexes))
         area = axes[0].reach(range(grid.height)), axes[1].reach(range(grid.width))
-        cache = partial(BlockCache, block_shape=header.block_shape, area=area, room=room)
-        # Given several JPEG 2000 blocks, GDAL starts threads that print their errors to stderr.
-        # Given one, it shares that block among the cores.
-        cache = partial(cache, block_by_block=raster.driver == "JP2OpenJPEG")
-        # A scene in one strip is copied out band by band, and not held a second time.
-        is_huge = math.prod(header.block_shape) * dtype.itemsize > _HUGE_BLOCK_BYTES / len(indexes)
-        groups = [[index] for index in self._indexes] if is_huge else [self._indexes]
-        self._caches = [cache(partial(raster.read, group), len(group), dtype) for group in groups]
+        cache = partial(
+            BlockCache,
+            block_shape=raster.block_shape,
+            area=area,
+            room=room,
+            chunk_bytes=raster.read_bytes,
+        )
+        self._pixels = cache(partial(raster.read, self._indexes), len(self._indexes), dtype)
         self._mask = cache(raster.read_mask, 1, np.dtype("uint8")) if header.has_mask else None
 
     def read(
@@ -76,13 +75,13 @@ class Layer:
         down, across = self._axes
         plane = self._indexes.index(index)
         if down.is_copy(rows) and across.is_copy(columns):
-            values: Array = self._window(down.reach(rows), across.reach(columns))[plane]
+            values: Array = self._pixels.read(down.reach(rows), across.reach(columns))[plane]
             return values
         if halves := self._halves(rows, columns):
             parts = [self.read_nearest(index, *half) for half in halves]
             return np.concatenate(parts, -1 if halves[0][0] == rows else -2)
         taps = Taps(down, rows), Taps(across, columns)
-        values = nearest(self._window(taps[0].reach, taps[1].reach)[plane], *taps)
+        values = nearest(self._pixels.read(taps[0].reach, taps[1].reach)[plane], *taps)
         if (beyond := outside(*taps)) is not None:
             values[beyond] = 0
         return values
@@ -95,7 +94,7 @@ class Layer:
                 self._axes, (row, column), (self._grid.height, self._grid.width), strict=True
             )
         ]
-        for cache in [*self._caches, *filter(None, [self._mask])]:
+        for cache in filter(None, (self._pixels, self._mask)):
             cache.release(*edges)
 
     def _halves(self, rows: range, columns: range) -> list[tuple[range, range]]:
@@ -107,14 +106,10 @@ class Layer:
             return [(rows[: len(rows) // 2], columns), (rows[len(rows) // 2 :], columns)]
         return [(rows, columns[: len(columns) // 2]), (rows, columns[len(columns) // 2 :])]
 
-    def _window(self, rows: range, columns: range) -> Array:
-        parts = [cache.read(rows, columns) for cache in self._caches]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
     def _read(
         self, indexes: Sequence[int], rules: Sequence[Nodata], rows: range, columns: range
     ) -> tuple[Array, Mask | None]:
-        values = every = self._window(rows, columns)
+        values = every = self._pixels.read(rows, columns)
         if list(indexes) != self._indexes:
             values = every[[self._indexes.index(index) for index in indexes]]
         missing = find_missing(values, rules)

@@ -33,7 +33,7 @@ def nodata_of(channel: Channel, selection: Selection, asked: float | None) -> No
     stated = {
         "from --nodata": asked,
         "the file's tag": channel.band.nodata,
-        "from the STAC item": channel.declared and channel.declared.nodata,
+        "from the STAC item": channel.declared.nodata if channel.declared else None,
     }
     for reason, value in stated.items():
         if value is not None:

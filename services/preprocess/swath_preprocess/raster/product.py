@@ -23,7 +23,7 @@ _SENSORS = [
 _HLS = re.compile(_START + r"hls[._ -]?[sl]30", re.IGNORECASE)
 _LEVEL = re.compile(rf"(?:{_START}L|MSIL?|S2L)(1C|2A)(?![A-Za-z0-9])", re.IGNORECASE)
 _LANDSAT_LEVEL = re.compile(r"L[COTE]0[4-9]_L(1)(?:TP|GT|GS)_|L[COTE]0[4-9]_L(2)S[PR]_")
-_BASELINE_IN_NAME = re.compile(r"_N(\d\d)(\d\d)(?![A-Za-z0-9])")
+_BASELINE_IN_NAME = re.compile(r"_N(0\d|99|\d\d(?=\d\d_R\d{3}))(\d\d)(?![A-Za-z0-9])")
 _UNKNOWN_BASELINE = 99.99
 
 _NAME_KEYS = (

@@ -22,6 +22,7 @@ _BRIGHTEST = 2.0
 _DARKEST = -0.02
 _MOST_TOO_DARK = 0.01
 _SUSPICIOUS_FLOOR = 0.09
+_LANDSAT = "Landsat Collection 2 surface reflectance"
 _UNKNOWN = "none is known"
 
 Decision = tuple[float, str]
@@ -62,7 +63,7 @@ def _is_landsat_surface(channel: Channel, selection: Selection) -> bool:
 def _scale(
     channel: Channel, request: RasterInput, selection: Selection, is_counts: bool, is_landsat: bool
 ) -> Decision:
-    band, declared = channel.band, channel.declared and channel.declared.scale
+    band, declared = channel.band, channel.declared.scale if channel.declared else None
     if request.HasField("scale"):
         return request.scale, "from --scale"
     for scale, reason in ((declared, "from the STAC item"), (band.scale, "the file's tag")):
@@ -78,7 +79,7 @@ def _scale(
             "values are in proportion to reflectance, give --scale (0.004 makes 250 fully white)"
         )
     if is_landsat:
-        return _LANDSAT_SCALE, "Landsat Collection 2 surface reflectance"
+        return _LANDSAT_SCALE, _LANDSAT
     if is_counts and selection.level == "Landsat L1":
         raise InvalidInputError(
             f"{channel.file.name!r} is Landsat Level 1, whose values depend on the sun's height; "
@@ -94,7 +95,7 @@ def _scale(
 def _offset(
     channel: Channel, request: RasterInput, product: Product, scale: float, is_landsat: bool
 ) -> Decision:
-    band, declared = channel.band, channel.declared and channel.declared.offset
+    band, declared = channel.band, channel.declared.offset if channel.declared else None
     if request.HasField("offset"):
         return request.offset, "from --offset"
     if product.offset_removed:
@@ -110,7 +111,7 @@ def _offset(
     if product.level == "HLS":
         return 0.0, "HLS has none"
     if is_landsat:
-        return _LANDSAT_OFFSET, "Landsat Collection 2 surface reflectance"
+        return _LANDSAT_OFFSET, _LANDSAT
     if product.baseline is None:
         return 0.0, _UNKNOWN
     offset = _SENTINEL_2_OFFSET if product.baseline >= _FIRST_BASELINE_WITH_OFFSET else 0.0
@@ -124,9 +125,10 @@ def _check(
     pushed = ((reflectance < _DARKEST) & (scaled >= _DARKEST)).any(axis=0).mean()
     if pushed > _MOST_TOO_DARK and not request.HasField("offset"):
         value, reason = min(offsets)
+        scale = " and its own --scale" if reason == _LANDSAT else ""
         raise InvalidInputError(
             f"an offset of {value:g} ({reason}) would make {pushed:.0%} of the pixels darker than "
-            f"{_DARKEST}, so it may have been removed already; give --offset 0 if so, or "
+            f"{_DARKEST}, so it may have been removed already; give --offset 0{scale} if so, or "
             f"--offset {value:g} if not"
         )
     if all(reason == _UNKNOWN for _, reason in offsets) and scaled.min() >= _SUSPICIOUS_FLOOR:
