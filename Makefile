@@ -15,7 +15,7 @@ INPUT ?=
 export MODEL INPUT
 NEEDS_BUILD = $(shell case "$(MODEL)" in (flood-tiny|water-index) ;; (*) test -f "$(MODEL)/swath-model.json" || echo yes ;; esac)
 
-.PHONY: run test test-external install lint protos lock bench stress
+.PHONY: run test test-external install lint protos lock bench bench-gpu stress
 
 run: $(BASE) $(if $(NEEDS_BUILD),$(TERRATORCH))
 	@$(PYTHON) -m examples.first_run --model "$$MODEL" --output out $${INPUT:+--input "$$INPUT"}
@@ -48,6 +48,9 @@ lock: $(UV)
 
 bench: $(DEV)
 	$(PYTHON) -m benchmarks.bench $(ARGS)
+
+bench-gpu: $(DEV)
+	$(PYTHON) -m benchmarks.gpu $(ARGS)
 
 stress: $(DEV)
 	$(PYTHON) -m benchmarks.stress $(ARGS)

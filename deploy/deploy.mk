@@ -7,6 +7,7 @@ GHZ := $(TOOLS)/bin/ghz
 WEED := $(TOOLS)/conda/bin/weed
 GDAL := $(TOOLS)/gdal/bin/gdalinfo
 PROMTOOL := $(TOOLS)/bin/promtool
+CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge
 
 KUBECTL ?= kubectl
 SECRETS_DIR ?= $(CURDIR)/.secrets
@@ -18,7 +19,7 @@ need = @command -v $(1) >/dev/null || { echo "Install $(1) first: it fetches $(2
 .PHONY: tools triton k8s-check k8s-secrets load
 
 # The programs that the external and triton tests need.
-tools: $(TRITON) $(K8S) $(GHZ) $(PROMTOOL)
+tools: $(TRITON) $(K8S) $(GHZ) $(PROMTOOL) $(WEED) $(GDAL)
 
 triton: $(TRITON)
 
@@ -41,8 +42,16 @@ $(TRITON): | $(DEV)
 
 $(K8S):
 	$(call need,micromamba,the Kubernetes API server and grpcurl)
-	micromamba create --yes --quiet --prefix "$(TOOLS)/k8s" --override-channels --channel conda-forge \
+	$(CONDA) --prefix "$(TOOLS)/k8s" \
 		kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kustomize=5.8.1 grpcurl=1.9.3
+
+$(WEED):
+	$(call need,micromamba,an S3 server)
+	$(CONDA) --prefix "$(TOOLS)/conda" seaweedfs
+
+$(GDAL):
+	$(call need,micromamba,GDAL programs)
+	$(CONDA) --prefix "$(TOOLS)/gdal" 'libgdal-core>=3.12'
 
 $(GHZ):
 	$(call need,go,ghz)

@@ -165,10 +165,9 @@ def test_names_colours_and_the_record_are_in_the_file(tmp_path):
 
 @pytest.mark.external
 def test_gdal_reads_the_names_as_an_attribute_table(tmp_path):
-    if not shutil.which("gdal") or b"3.11" in subprocess.check_output(["gdal", "--version"]):
-        pytest.skip("needs the programs of GDAL 3.12 or later on PATH")
+    gdalinfo = Path(__file__).parents[2] / ".tools/gdal/bin/gdalinfo"
     path = mosaic(tmp_path, random_ids((5, 5)), classes=NAMES).files["map"]
-    report = json.loads(subprocess.check_output(["gdalinfo", "-json", path]))
+    report = json.loads(subprocess.check_output([gdalinfo, "-json", path]))
     table = report["bands"][0].get("rat") or report["rat"]
     assert [tuple(row["f"][:2]) for row in table["row"]] == list(enumerate(NAMES))
 
