@@ -15,10 +15,13 @@ import numpy as np
 from swath.tensors import Array, Tensors
 from swath_infer.manifest import Variant, digest
 
-# Importing OpenVINO or NNCF reports to an analytics service, unless this package is missing.
+# Importing OpenVINO reports to an analytics service, unless this package is missing.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import openvino as ov  # noqa: E402
+
+# Inference calls this, and its first call deadlocks if two threads make it at once.
+ov.Type.f32.to_dtype()
 
 __all__ = ["Graphs", "has_bfloat16", "ov"]
 
@@ -63,7 +66,7 @@ class Graphs:
 
     def features(self, inputs: Tensors) -> Array:
         with self._requests() as requests:
-            return _infer(requests["encoder"], inputs)[0].copy()
+            return np.array(_infer(requests["encoder"], inputs)[0])
 
     def scores(self, inputs: Tensors) -> Array:
         """From the encoder's inputs, or from its features."""
