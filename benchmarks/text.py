@@ -1,6 +1,6 @@
 """Text embedding through the gateway, beside sentence-transformers on the same cores.
 
-Both get the same requests. No text occurs twice, so the processing cache never helps.
+Both get the same requests. The processing cache is on, and emptied so that it never helps.
 """
 
 import asyncio
@@ -8,22 +8,25 @@ import itertools
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import grpc
 import numpy as np
 
 import swath
 from swath.tensors import Array
+from swath.v1.gateway_pb2_grpc import GatewayStub
+from swath.v1.request_pb2 import IOProcessorRequest
 from swath.v1.text_pb2 import TextInput
 from tests.served import serve
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 CONCURRENCY = 32
 ROUNDS = 3
-TEXTS_BY_REQUEST_SIZE = {1: 512, 32: 1024}
+TEXTS_BY_REQUEST_SIZE = {1: 384, 32: 1024}
 WORDS = """
 the a of and in to near over after before river flood water field town road bridge forest fire smoke
 cloud rain storm coast valley crop harvest dry wet rose fell spread covered reached damaged mapped
@@ -42,15 +45,25 @@ def make_requests(count: int, size: int) -> list[list[str]]:
     return [texts[start : start + size] for start in range(0, count, size)]
 
 
-async def through_gateway(address: str, requests: Requests) -> Array:
-    slots = asyncio.Semaphore(CONCURRENCY)
+async def with_client(address: str, requests: Requests) -> Array:
     async with swath.AsyncClient(address) as client:
+        return await _all_at_once(client.run, requests)
 
-        async def embed(texts: Sequence[str]) -> Any:
-            async with slots:
-                return await client.run(TextInput(texts=texts, truncate_prompt_tokens=-1))
 
-        responses = await asyncio.gather(*map(embed, requests))
+async def with_unary_calls(address: str, requests: Requests) -> Array:
+    async with grpc.aio.insecure_channel(address) as channel:
+        process = GatewayStub(channel).Process
+        return await _all_at_once(lambda text: process(IOProcessorRequest(text=text)), requests)
+
+
+async def _all_at_once(call: Callable[[TextInput], Awaitable[Any]], requests: Requests) -> Array:
+    slots = asyncio.Semaphore(CONCURRENCY)
+
+    async def embed(texts: Sequence[str]) -> Any:
+        async with slots:
+            return await call(TextInput(texts=texts, truncate_prompt_tokens=-1))
+
+    responses = await asyncio.gather(*map(embed, requests))
     return np.array([one.dense for response in responses for one in response.text.embeddings])
 
 
@@ -60,7 +73,8 @@ def contenders(address: str, baseline: Any) -> dict[str, Callable[[Requests], Ar
             return np.concatenate(list(threads.map(baseline.encode, requests)))
 
     return {
-        "Swath, through the gateway": lambda given: asyncio.run(through_gateway(address, given)),
+        "Swath, Gateway.Process": lambda given: asyncio.run(with_unary_calls(address, given)),
+        "Swath, AsyncClient": lambda given: asyncio.run(with_client(address, given)),
         "sentence-transformers, a request at a time": lambda given: np.concatenate(
             [baseline.encode(texts) for texts in given]
         ),
@@ -71,12 +85,18 @@ def contenders(address: str, baseline: Any) -> dict[str, Callable[[Requests], Ar
     }
 
 
-def compare(runs: dict[str, Callable[[Requests], Array]], count: int, size: int) -> None:
+def compare(
+    runs: dict[str, Callable[[Requests], Array]],
+    empty_cache: Callable[[], object],
+    count: int,
+    size: int,
+) -> None:
     rates: dict[str, list[float]] = {name: [] for name in runs}
     difference = 0.0
     for _ in range(ROUNDS):
         requests, vectors = make_requests(count, size), []
         for name, run in runs.items():
+            empty_cache()
             started = time.perf_counter()
             vectors.append(run(requests))
             rates[name].append(count / (time.perf_counter() - started))
@@ -93,12 +113,16 @@ def main() -> None:
     from sentence_transformers import SentenceTransformer
 
     baseline = SentenceTransformer(MODEL, device="cpu", model_kwargs={"use_kernels": False})
-    with tempfile.TemporaryDirectory() as folder, serve(Path(folder), [MODEL]) as service:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serve(Path(folder), [MODEL]) as service,
+        service.client() as client,
+    ):
         runs = contenders(service.address, baseline)
         for run in runs.values():
             run(make_requests(128, 2))
         for size, count in TEXTS_BY_REQUEST_SIZE.items():
-            compare(runs, count, size)
+            compare(runs, lambda: client.cache(reset=True), count, size)
 
 
 if __name__ == "__main__":
