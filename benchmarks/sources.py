@@ -4,7 +4,7 @@
 
 Every figure is of a whole `swath run --model water-index` process. Figures for a tile leave out
 what that process takes to start, which is measured on a scene of one pixel. The first run also
-builds the scenes, which takes some minutes and 6 GB of disk.
+builds the scenes, which takes some minutes and 8 GB of disk.
 """
 
 import argparse
@@ -18,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import rasterio
+import rasterio.shutil
+import rasterio.warp
 from rasterio.windows import Window
 
 from benchmarks import scenes
@@ -105,6 +107,22 @@ def refusal(folder: Path) -> None:
     print(f"{path.stat().st_size:,} bytes: {cost.seconds:.2f} s, {cost.peak_mb:.0f} MB")
 
 
+def fetching(folder: Path) -> None:
+    """What a --bbox of one tile, across four blocks, fetches of a COG; the target is under 2%."""
+    path = folder / "cog.tif"
+    if not path.exists():
+        partial = path.with_suffix(".partial")
+        rasterio.shutil.copy(scenes.mosaic(folder), partial, "COG", compress="deflate", predictor=2)
+        partial.replace(path)
+    with rasterio.open(path) as cog:
+        corners = cog.window_bounds(Window(4900, 4900, 480, 480))
+        box = rasterio.warp.transform_bounds(cog.crs, "EPSG:4326", *corners)
+    with FileServer(folder) as server:
+        run(f"{server.url}/{path.name}", f"--bbox={','.join(map(str, box))}")
+    share = server.sent_bytes / path.stat().st_size
+    print(f"{server.sent_bytes / 1e6:.1f} MB in {len(server.requests)} requests: {share:.2%}")
+
+
 def layouts(folder: Path) -> None:
     """CPU time for a tile with --overlap 0, and how much of it is more than GDAL's decoding."""
 
@@ -152,7 +170,7 @@ def _decode(paths: Iterable[Path]) -> tuple[float, float]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (memory, scaling, refusal, layouts)}
+    parts = {part.__name__: part for part in (memory, scaling, refusal, fetching, layouts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--scenes", type=Path, default=Path(tempfile.gettempdir()) / "scenes")

@@ -67,6 +67,19 @@ def test_numbers_that_fit_two_sensors_are_refused(tmp_path):
         prepare(write(tmp_path / "scene.tif", pixels(count=7), SEVEN))
 
 
+def test_a_sensors_first_six_bands_are_not_taken_for_the_models(tmp_path):
+    with pytest.raises(InvalidInputError, match="--bands"):
+        prepare(write(tmp_path / "scene.tif", pixels(), SEVEN[:6]))
+
+
+def test_names_that_only_count_split_into_dates(tmp_path):
+    values = pixels(count=12)
+    path = write(tmp_path / "scene.tif", values, [f"b{number}" for number in range(1, 13)])
+
+    assert_reads(prepare(path, model(date_count=2)), values.reshape(2, 6, 40, 50).swapaxes(0, 1))
+    assert_reads(prepare(path), values[[1, 2, 3, 8, 10, 11]])
+
+
 def test_sentinel_red_edge_is_not_taken_for_landsat_infrared(tmp_path):
     with pytest.raises(InvalidInputError, match="needs NIR_NARROW"):
         prepare(write(tmp_path / "S2A_MSIL2A.tif", pixels(), SEVEN[1:]))

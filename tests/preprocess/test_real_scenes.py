@@ -72,10 +72,9 @@ def test_three_dates_need_bands_for_a_model_of_one(imagery, mapped):
 
 
 def test_what_is_not_a_scene_is_refused_with_the_option(imagery, mapped):
-    for path in [*imagery.glob("formats/*.tif*"), imagery / FMASK]:
-        if path.suffix != ".msk":
-            with pytest.raises(InvalidInputError, match="--bands"):
-                mapped(path)
+    for path in [*imagery.glob("formats/*.tif"), *imagery.glob("formats/*.tiff"), imagery / FMASK]:
+        with pytest.raises(InvalidInputError, match="--bands"):
+            mapped(path)
 
 
 def test_every_profile_maps_and_keeps_its_georeference(imagery, chip, pipeline, tmp_path):

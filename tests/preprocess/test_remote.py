@@ -1,4 +1,5 @@
 import logging
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,6 +81,20 @@ def test_many_remote_jobs_at_once(server):
     with ThreadPoolExecutor(4) as pool:
         for prepared in pool.map(prepare, [f"{server.url}/scene.tif"] * 12):
             assert_reads(prepared, VALUES)
+
+
+def test_a_slow_url_holds_up_no_other_job(server, tmp_path):
+    asked, answered = threading.Event(), threading.Event()
+    server.answer = lambda _: asked.set() or not answered.wait(60)
+
+    with ThreadPoolExecutor(2) as pool:
+        slow = pool.submit(prepare, f"{server.url}/scene.tif")
+        assert asked.wait(60)
+        try:
+            assert_reads(pool.submit(prepare, tmp_path / "scene.tif").result(25), VALUES)
+        finally:
+            answered.set()
+        assert_reads(slow.result(), VALUES)
 
 
 def test_one_tile_of_a_full_scene_fetches_under_2_percent(mapped, tmp_path):

@@ -185,5 +185,8 @@ class RemoteFile:
             if not response.is_redirect:
                 return response
             response.close()
-            url = self._access.url(urljoin(url, response.headers["location"]))
+            try:
+                url = self._access.url(urljoin(url, response.headers["location"]))
+            except ValueError:
+                raise InvalidInputError(f"{self.name!r} redirects to no valid URL") from None
         raise InvalidInputError(f"{self.name!r} redirects over {_MAX_REDIRECTS} times")

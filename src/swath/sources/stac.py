@@ -71,7 +71,7 @@ def parse_item(content: bytes, name: str) -> Item:
     except (ValueError, RecursionError) as error:
         raise InvalidInputError(f"{name!r} is not valid JSON: {error}") from None
     try:
-        if len(features := item.get("features") or ()) == 1:
+        if len(features := item.get("features") or []) == 1:
             item = features[0]
         if item.get("type") == "Collection" or not item.get("assets"):
             held = f"{len(features)} items" if features else "no STAC item with assets"

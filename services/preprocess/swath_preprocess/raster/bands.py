@@ -20,6 +20,7 @@ from swath_preprocess.raster.sensors import (
 
 _NARROW, _BROAD = "NIR_NARROW", "NIR_BROAD"
 _LONGEST_SHOWN_NAME = 20
+_TOO_MANY = "as they have no names, say which with --bands"
 _TOO_FEW = "give a source that has them all, or repeat some with --bands"
 
 
@@ -53,11 +54,10 @@ def split_dates(
             seen[channel.label.band] += 1
         return [replace(stack, channels=date) for date in dates]
     size = len(channels) // count
-    if (
-        len(channels) % count
-        or size < bands
-        or (len(labels) == len(channels) and _is_named(channels))
-    ):
+    if not _is_named(channels):
+        channels = [replace(channel, label=None) for channel in channels]
+    is_one_date = _is_named(channels) and len(labels) == len(channels)
+    if len(channels) % count or size < bands or is_one_date:
         raise InvalidInputError(
             f"the model takes {count} dates of {bands} bands, and {stack.name!r} has "
             f"{counted(len(channels), 'band')}; give one source for each date, or a stack of "
@@ -77,7 +77,7 @@ def select_bands(
 ) -> Selection:
     channels = [c for c in acquisition.channels if not c.is_quality and not _is_alpha(c)]
     known = Selection((), product.sensor, product.level, f"from the {acquisition.named_by}")
-    if not _is_named(channels) or _are_positions(channels, wanted):
+    if not _is_named(channels):
         labels = list(map(label_of, asked))
         if len(channels) == len(asked) and all(labels) and not _called(channels, asked[0]):
             # There is nothing to choose from, so these names can only say what the bands are.
@@ -97,11 +97,7 @@ def select_bands(
         raise InvalidInputError(
             f"{acquisition.name!r} has {counted(len(acquisition.channels), 'band')}, and the model "
             f"takes {len(wanted)} ({listed(wanted)}); "
-            + (
-                "as they have no names, say which with --bands"
-                if len(channels) > len(wanted)
-                else _TOO_FEW
-            )
+            + (_TOO_MANY if len(channels) > len(wanted) else _TOO_FEW)
         )
     sensor = _evident_sensor(acquisition.channels) or known.sensor
     numbering = sensor or _only_fitting_sensor(acquisition, channels, wanted)
@@ -120,16 +116,10 @@ def _is_alpha(channel: Channel) -> bool:
 
 
 def _is_named(channels: Sequence[Channel]) -> bool:
-    """Names that are all alike, or that number bands past any sensor's, tell nothing."""
+    """Names tell nothing if they are all alike, or just count as Earth Engine's b1, b2, ... do."""
     bands = {channel.label.band for channel in channels if channel.label}
-    return len(bands) >= min(len(channels), 2) and "B13" not in bands
-
-
-def _are_positions(channels: Sequence[Channel], wanted: Sequence[str]) -> bool:
-    """Earth Engine calls unnamed bands b1, b2 and so on."""
-    bands = [channel.label and channel.label.band for channel in channels]
-    counts_up = bands == [f"B{number}" for number in range(1, len(wanted) + 1)]
-    return counts_up and not any(_supplies(sensor, channels, wanted) for sensor in SENSORS)
+    just_count = all(f"b{number}" in each.names for number, each in enumerate(channels, 1))
+    return len(bands) >= min(len(channels), 2) and "B13" not in bands and not just_count
 
 
 def _name_by_count(

@@ -12,7 +12,7 @@ from swath.sources.raster_file import RasterFile
 from swath.tensors import Array, Mask
 from swath_preprocess.raster.blocks import BlockCache, Room
 from swath_preprocess.raster.nodata import Nodata, all_zero, find_missing, union
-from swath_preprocess.raster.resampling import Axis, Taps, nearest, outside, resample
+from swath_preprocess.raster.resampling import Axis, nearest, outside, resample, taps_of
 
 _MOST_PIXELS_AT_ONCE = 2**21
 
@@ -60,7 +60,7 @@ class Layer:
             masks = [np.zeros(v.shape[1:], bool) if m is None else m for v, m in parts]
             values = np.concatenate([part for part, _ in parts], axis)
             return values, union(None, np.concatenate(masks, axis))
-        taps = Taps(down, rows), Taps(across, columns)
+        taps = taps_of(down, rows), taps_of(across, columns)
         values, missing = self._read(indexes, rules, taps[0].reach, taps[1].reach)
         zero = all_zero(values) if all(rule.zero_if_all for rule in rules) else None
         if missing is not None:
@@ -80,7 +80,7 @@ class Layer:
         if halves := self._halves(rows, columns):
             parts = [self.read_nearest(index, *half) for half in halves]
             return np.concatenate(parts, -1 if halves[0][0] == rows else -2)
-        taps = Taps(down, rows), Taps(across, columns)
+        taps = taps_of(down, rows), taps_of(across, columns)
         values = nearest(self._pixels.read(taps[0].reach, taps[1].reach)[plane], *taps)
         if (beyond := outside(*taps)) is not None:
             values[beyond] = 0

@@ -90,7 +90,8 @@ class SceneReader:
             if len(places) == 1:
                 values = part
             else:
-                values[own] = part
+                for place, plane in zip(own, part, strict=True):
+                    values[place] = plane
         if all(rule.zero_if_all for rule in date.nodata):
             missing = union(missing, all_zero(values))
         return values, missing

@@ -1,5 +1,6 @@
 """Resampling between two grids whose axes are parallel."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -60,18 +61,28 @@ class Taps:
         pixels = np.floor(low + 1e-6) + np.arange(count)
         overlaps = (np.minimum(high, pixels + 1) - np.maximum(low, pixels)).clip(0)
         self._pixels = self._within(pixels)
-        self._weights = (overlaps / overlaps.sum(axis=1, keepdims=True)).astype(np.float32)
+        self._weights = (overlaps / overlaps.sum(axis=1, keepdims=True)).astype(np.float32, "F")
 
     def apply(self, values: Array, axis: int) -> Array:
         """Along axis -2 or -1, in floats."""
         weights = self._weights.T[:, :, None] if axis == -2 else self._weights.T
-        total: Array = values.take(self._pixels[:, 0], axis, mode="clip") * weights[0]
+        values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
+        total = values.take(self._pixels[:, 0], axis, mode="clip")
+        total *= weights[0]
         for tap in range(1, len(weights)):
-            total += values.take(self._pixels[:, tap], axis, mode="clip") * weights[tap]
+            part = values.take(self._pixels[:, tap], axis, mode="clip")
+            part *= weights[tap]
+            total += part
         return total
 
     def _within(self, pixels: Array) -> Array:
         return pixels.clip(self.reach.start, self.reach.stop - 1).astype(np.intp) - self.reach.start
+
+
+@functools.lru_cache(maxsize=64)
+def taps_of(axis: Axis, span: range) -> Taps:
+    """The files of a scene share them, and so do the tiles of a row or a column."""
+    return Taps(axis, span)
 
 
 def nearest(values: Array, down: Taps, across: Taps) -> Array:

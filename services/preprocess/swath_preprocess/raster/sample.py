@@ -30,7 +30,7 @@ def take_sample(reader: SceneReader, step: float) -> Sample:
     side = max(round(_SQUARE_PX / max(step, 1)), 1)
     height, width = reader.grid.height, reader.grid.width
     # A window of a striped file costs whole rows, so those of a large scene are low.
-    low = side if height <= side * _SQUARES_A_SIDE else max(side // 4, 1)
+    low = side if max(height, width) <= side * _SQUARES_A_SIDE else max(side // 4, 1)
     windows = list(itertools.product(_spread(height, side, low), _spread(width, side, side)))
     parts = [_valid_pixels(reader, *window) for window in windows]
     counts = [part.shape[-1] for part in parts]
