@@ -10,6 +10,8 @@ MAKERS = {
     "mpnet": lambda folder: tiny_models.sentence_encoder(folder, "MPNet", "max_tokens"),
     "sparse": tiny_models.sparse_encoder,
     "llama": tiny_models.language_model,
+    "gpt2": tiny_models.gpt2,
+    "bart": tiny_models.bart,
     "t5": tiny_models.encoder_decoder,
     "vlm": tiny_models.vision_language_model,
     "other-vlm": lambda folder: tiny_models.vision_language_model(folder, seed=1),

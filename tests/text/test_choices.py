@@ -78,16 +78,18 @@ def test_a_smaller_image_size_matches_transformers(pipeline, folders, size_px):
     assert_matches(result, folders["vlm"], inputs)
 
 
-def test_a_text_only_model_matches_transformers(pipeline, folders):
-    tokenizer = references.load("AutoTokenizer", folders["llama"])
+@pytest.mark.parametrize("model", ["llama", "gpt2"])
+def test_a_text_only_model_matches_transformers(pipeline, folders, model):
+    tokenizer = references.load("AutoTokenizer", folders[model])
     inputs = tokenizer(QUESTION + " maybe", return_tensors="pt")
-    result = ask(pipeline, "llama", answer_prefix="maybe")
-    assert_matches(result, folders["llama"], inputs, "AutoModelForCausalLM")
+    result = ask(pipeline, model, answer_prefix="maybe")
+    assert_matches(result, folders[model], inputs, "AutoModelForCausalLM")
 
 
-def test_an_encoder_decoder_matches_transformers(pipeline, folders):
-    expected = references.target_scores(folders["t5"], QUESTION, ANSWERS)
-    assert scores(ask(pipeline, "t5")) == pytest.approx(expected, abs=1e-4)
+@pytest.mark.parametrize(("model", "start_tokens"), [("t5", 0), ("bart", 1)])
+def test_an_encoder_decoder_matches_transformers(pipeline, folders, model, start_tokens):
+    expected = references.target_scores(folders[model], QUESTION, ANSWERS, skipped=start_tokens)
+    assert scores(ask(pipeline, model)) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_answer_prefix_is_the_decoders_prompt(pipeline, folders):

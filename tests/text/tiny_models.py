@@ -118,6 +118,21 @@ def language_model(folder):
     return _save(folder, transformers.LlamaForCausalLM, config, _tokenizer("<s> $A", 64))
 
 
+def gpt2(folder):
+    config = transformers.GPT2Config(
+        vocab_size=VOCABULARY, n_embd=32, n_layer=2, n_head=4, n_positions=64, initializer_range=0.2
+    )
+    return _save(folder, transformers.GPT2LMHeadModel, config, _tokenizer("$A", 64))
+
+
+def bart(folder):
+    halves = {"layers": 2, "attention_heads": 4, "ffn_dim": 64}
+    sizes = {f"{h}_{key}": size for h in ("encoder", "decoder") for key, size in halves.items()}
+    config = transformers.BartConfig(vocab_size=VOCABULARY, d_model=32, init_std=0.2, **sizes)
+    tokenizer = _tokenizer("<s> $A </s>", 64)
+    return _save(folder, transformers.BartForConditionalGeneration, config, tokenizer)
+
+
 def encoder_decoder(folder):
     config = transformers.T5Config(
         vocab_size=VOCABULARY,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 
+from swath.errors import SetupError
 from swath.tensors import Array, Tensors
 from swath.text_files import read_json
 from swath.v1.infer_pb2 import Pooling
@@ -87,7 +88,10 @@ class Scorer:
         )
         if config.is_encoder_decoder:
             names.append("decoder_input_ids")
-            info.text.decoder_start_token_id = config.decoder_start_token_id
+            start = self._model.generation_config.decoder_start_token_id
+            if start is None:
+                raise SetupError("the model's generation config has no decoder_start_token_id")
+            info.text.decoder_start_token_id = start
         # The task "features" takes no tokens.
         info.inputs.extend(
             TensorSpec(name=n, shape=[-1], optional=bool(self._vision)) for n in names
