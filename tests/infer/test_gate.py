@@ -172,7 +172,7 @@ def test_only_calibrated_int8_needs_samples(tmp_path):
 def test_a_cpu_that_cannot_repeat_the_probe_serves_float32(fault, tmp_path, monkeypatch, caplog):
     model, folder = small("flood"), tmp_path / "built"
     manifest = with_variant(model.built, folder, "int8", synthetic_samples(model))
-    fields = json.loads(manifest.model_dump_json()) | {"fingerprint": fault}
+    fields = json.loads(manifest.model_dump_json())
     if fault == "no bfloat16":
         fields["variant"]["float_type"] = "bf16"
         monkeypatch.setattr(openvino_engine, "has_bfloat16", lambda: False)

@@ -16,5 +16,5 @@ def dummy_prompts(info: ModelInfo) -> list[tuple[Pooling, Tensors]]:
     if info.raster.needs_location:
         prompt["location_coords"] = np.zeros((1, 2), np.float32)
     if info.raster.needs_date:
-        prompt["temporal_coords"] = np.tile(np.float32([2020, 1]), (info.raster.date_count, 1))
+        prompt["temporal_coords"] = np.array([[2020, 1]] * info.raster.date_count, np.float32)
     return [(Pooling(task="scores"), prompt)]

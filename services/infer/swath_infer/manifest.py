@@ -89,7 +89,7 @@ class Blueprint(Record):
     def raster_model(self) -> RasterModel:
         names = "classes" if self.task == "segmentation" else "variables"
         fields = self.imagery.model_dump(exclude={"means", "stds"})
-        return RasterModel(**fields, **{names: self.outputs})
+        return RasterModel(**fields | {names: self.outputs})
 
 
 class Variant(Record):

@@ -28,7 +28,7 @@ def fast_halves(model: Any, imagery: Imagery, *, fused_attention: bool) -> tuple
             _fix_positions(module, (dates, encoder.padded_px, encoder.padded_px))
             module.patch_embed.forward = functools.partial(_embed_patches, module.patch_embed)
         elif type(module) is Attention and not fused_attention:
-            module.forward = functools.partial(_attend, module)  # type: ignore[method-assign]
+            module.forward = functools.partial(_attend, module)
         elif type(module) is UperNetDecoder:
             module.forward = functools.partial(_upernet, module)
     return encoder, head
@@ -57,7 +57,8 @@ def _attend(attention: Any, tokens: Tensor, **_: Any) -> Tensor:
     batch, count, width = tokens.shape
     parts = attention.qkv(tokens).split(width, dim=-1)
     query, key, value = (part.reshape(batch, count, attention.num_heads, -1) for part in parts)
-    logits = query.permute(0, 2, 1, 3) @ key.permute(0, 2, 3, 1)
+    # In two steps, of which OpenVINO can leave both to its attention kernel.
+    logits = query.permute(0, 2, 1, 3) @ key.permute(0, 2, 1, 3).transpose(2, 3)
     mixed = (logits * attention.scale).softmax(dim=-1) @ value.permute(0, 2, 1, 3)
     projected: Tensor = attention.proj(mixed.permute(0, 2, 1, 3).reshape(batch, count, width))
     return projected

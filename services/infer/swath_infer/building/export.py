@@ -34,7 +34,7 @@ def hash_weights(state: Mapping[str, Tensor], prefix: str = "") -> str:
     hasher = hashlib.sha256()
     for name in sorted(name for name in state if name.startswith(prefix)):
         hasher.update(f"{name}{list(state[name].shape)}".encode())
-        hasher.update(state[name].float().contiguous().numpy())
+        hasher.update(state[name].float().contiguous().numpy().data)
     return hasher.hexdigest()
 
 

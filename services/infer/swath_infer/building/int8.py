@@ -206,8 +206,8 @@ def calibrated(graph: Any, ranges: Ranges) -> None:
         else:
             bounds = _UNSIGNED if low.min() >= 0 else _SIGNED
             span = _balanced(layer, np.maximum(high, -low))
-            reach = span.reshape(1, -1, 1, 1)
-            quantized = _quantize(values, bounds[0] * reach, reach, bounds)
+            reaches = span.reshape(1, -1, 1, 1)
+            quantized = _quantize(values, bounds[0] * reaches, reaches, bounds)
             weight = layer.weight * layer.along(span, layer.input_axis)
             _replace(layer.node, layer.in_int8(quantized, weight)[0])
 

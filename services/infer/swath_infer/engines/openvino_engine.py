@@ -13,7 +13,7 @@ from swath.plugins import Engine
 from swath.tensors import Array, Tensors
 from swath.v1.infer_pb2 import Pooling
 from swath_infer.engines.options import EngineOptions, read_options
-from swath_infer.manifest import FLOAT32, WEIGHTS, Variant, read_manifest
+from swath_infer.manifest import FLOAT32, WEIGHTS, Variant, digest, read_manifest
 from swath_infer.model_inputs import Tile, best_classes, given_features, not_finite
 from swath_infer.openvino_runtime import Graphs, has_bfloat16
 from swath_infer.probe import passes_probe
@@ -45,7 +45,8 @@ class OpenVinoEngine(Engine):
         manifest = read_manifest(folder)
         self._imagery = manifest.blueprint.imagery
         small = manifest.file_bytes[WEIGHTS] <= _MAX_CACHED_BYTES
-        self._cache = config.cache_dir / "compiled" / manifest.fingerprint if small else None
+        key = digest(manifest.fingerprint, str(folder.resolve()))
+        self._cache = config.cache_dir / "compiled" / key if small else None
         wanted = manifest.variant if options.precision == "built" else Variant()
         self._graphs, precision = self._start(name, folder, wanted)
         self.info = manifest.describe(name, "openvino", precision, self.streams)
