@@ -162,6 +162,11 @@ def test_bands_that_cannot_be_found_are_refused(count, asked, message, tmp_path)
         prepare(write(tmp_path / "scene.tif", pixels(count=count)), bands=asked)
 
 
+def test_a_quality_layer_alone_is_refused(tmp_path):
+    with pytest.raises(InvalidInputError, match="has 1 band, and the model takes 6"):
+        prepare(write(tmp_path / "SCL.tif", pixels(count=1)))
+
+
 def test_a_file_that_is_no_scene_is_refused_in_one_line(mapped, tmp_path, capfd):
     whole = write(tmp_path / "whole.tif", pixels(600, 600), compress="deflate").read_bytes()
     lossless = {"driver": "JP2OpenJPEG", "quality": 100, "blockxsize": 128, "blockysize": 128}

@@ -79,7 +79,7 @@ def select_bands(
     known = Selection((), product.sensor, product.level, f"from the {acquisition.named_by}")
     if not _is_named(channels):
         labels = list(map(label_of, asked))
-        if len(channels) == len(asked) and all(labels) and not _called(channels, asked[0]):
+        if 0 < len(asked) == len(channels) and all(labels) and not _called(channels, asked[0]):
             # There is nothing to choose from, so these names can only say what the bands are.
             channels = [replace(c, label=each) for c, each in zip(channels, labels, strict=True)]
             acquisition, asked = replace(acquisition, channels=channels), ()
