@@ -52,7 +52,11 @@ def convert(
     gate = Gate(blueprint, samples if precision != FLOAT32 else (), reference, report)
 
     report("Exporting the float32 graphs")
-    feature_shape, split = _write_graphs(model, blueprint, folder, example)
+    try:
+        feature_shape, split = _write_graphs(model, blueprint, folder, example)
+    except (RuntimeError, TypeError) as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InvalidInputError(f"this architecture cannot be exported: {cause}") from error
     patch_size_px = int(np.ravel(model.patch_size)[-1])
     model = None  # Its memory is needed for the variants.
     float32_error = _check_float32(folder, example, expected)
