@@ -116,8 +116,8 @@ def with_variant(built, folder, precision, samples, *, reference=None):
     return manifest
 
 
-def synthetic_samples(model):
-    tiles = [model.normalised(model.pixels(seed) * 1e-4)[None, :, None] for seed in range(9)]
+def synthetic_samples(model, count=9):
+    tiles = [model.normalised(model.pixels(seed) * 1e-4)[None, :, None] for seed in range(count)]
     valid = np.ones((128, 128), bool)
     return [Sample(str(n), {"pixel_values": tile}, valid) for n, tile in enumerate(tiles)]
 
@@ -141,14 +141,31 @@ def test_int8_runs_in_int8_and_stays_near_terratorch(name, precision, tmp_path):
     assert 1e-3 < error < 0.1
 
 
-def test_auto_keeps_float32_and_the_record_when_every_variant_fails(tmp_path):
+@pytest.mark.parametrize(("scenes", "calibrates"), [(12, False), (13, True)])
+def test_auto_keeps_float32_and_the_record_when_every_variant_fails(scenes, calibrates, tmp_path):
     model, folder = small("flood"), tmp_path / "built"
     manifest = with_variant(
-        model.built, folder, "auto", synthetic_samples(model), reference=checkered
+        model.built, folder, "auto", synthetic_samples(model, scenes), reference=checkered
     )
     assert manifest.variant.precision == "float32"
     assert {trial.verdict for trial in manifest.accuracy.trials} == {"failed"}
+    assert ("int8" in [trial.precision for trial in manifest.accuracy.trials]) is calibrates
     assert not list(folder.glob("*.bin"))
+
+
+def test_auto_keeps_the_fastest_that_passes(tmp_path, monkeypatch):
+    outcomes = {"int8": (1e-9, "failed"), "int8-per-token": (1e-6, "passed")}
+    measure = Gate.measure
+
+    def staged(gate, precision, score, calibrated):
+        seconds, verdict = outcomes.get(precision, (1e-5, "passed"))
+        trial = measure(gate, precision, score, calibrated=calibrated)
+        return trial.model_copy(update={"seconds_per_tile": seconds, "verdict": verdict})
+
+    monkeypatch.setattr(Gate, "measure", staged)
+    model, folder = small("flood"), tmp_path / "built"
+    with_variant(model.built, folder, "auto", synthetic_samples(model, 13), reference=checkered)
+    assert open_engine(str(folder), ModelConfig(), config()).info.precision == "int8-per-token"
 
 
 def test_an_explicit_precision_that_fails_is_served_and_labelled(tmp_path):

@@ -89,7 +89,8 @@ class Blueprint(Record):
     def raster_model(self) -> RasterModel:
         names = "classes" if self.task == "segmentation" else "variables"
         fields = self.imagery.model_dump(exclude={"means", "stds"})
-        return RasterModel(**fields | {names: self.outputs})
+        fields[names] = self.outputs
+        return RasterModel(**fields)
 
 
 class Variant(Record):

@@ -69,6 +69,10 @@ class Gate:
     def calibration(self) -> list[Tensors]:
         return [case.sample.inputs for case in self._cases if case.calibrates]
 
+    @property
+    def calibration_scenes(self) -> int:
+        return len({case.sample.scene for case in self._cases if case.calibrates})
+
     def _judging(self, calibrated: bool) -> list[_Case]:
         return [case for case in self._cases if not (calibrated and case.calibrates)]
 

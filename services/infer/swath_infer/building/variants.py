@@ -16,6 +16,10 @@ from swath_infer.openvino_runtime import PARTS, Graphs, ov
 from swath_infer.probe import probe_error
 from swath_infer.sources import Report
 
+# Ranges from one scene clip on other kinds of ground: flood-tiny then came within 0.03% of passing
+# on chips like that scene, with a water IoU of 0.70 on others. Five scenes gave 0.985.
+_MIN_CALIBRATION_SCENES = 5
+
 
 def choose_variant(
     folder: Path, precision: str, gate: Gate, report: Report
@@ -101,10 +105,12 @@ class _Workshop:
 
 
 def _fastest_that_passes(workshop: _Workshop, gate: Gate) -> tuple[Variant, tuple[Trial, ...], str]:
+    can_calibrate = gate.calibration_scenes >= _MIN_CALIBRATION_SCENES
+    can_calibrate = can_calibrate and not gate.why_not_applicable(calibrated=True)
     tried = [
         workshop.try_out(precision, recipe)
         for precision, recipe in RECIPES.items()
-        if recipe.runs_here and not gate.why_not_applicable(calibrated=recipe.int8 == "calibrated")
+        if recipe.runs_here and (can_calibrate or recipe.int8 != "calibrated")
     ]
     trials = tuple(trial for _, trial in tried)
     passed = [(variant, trial) for variant, trial in tried if trial.verdict == "passed"]
