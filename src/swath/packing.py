@@ -13,7 +13,8 @@ from swath.access import Access, is_url, redact, url_path
 from swath.config import Limits
 from swath.errors import InvalidInputError, LimitError, NotFoundError, SwathError
 from swath.sources import folders, stac
-from swath.sources.formats import HEAD_BYTES, format_of, read_start, sidecars
+from swath.sources.formats import HEAD_BYTES, format_of, read_start
+from swath.sources.sidecars import place_of, sidecars
 from swath.v1.raster_pb2 import Source
 
 Input = str | os.PathLike[str] | bytes
@@ -110,7 +111,7 @@ def files_read(path: Path, access: Access = _OWN) -> list[Path] | None:
         format_of(read_start(access.path(file), file.name)) in ("VRT", "JSON") for file in files
     ):
         return None
-    return files + [sidecar for file in files for sidecar in sidecars(file)]
+    return files + [sidecar for file in files for sidecar in sidecars(place_of(file, access))]
 
 
 def identity(item: Input) -> str | None:

@@ -60,6 +60,15 @@ def test_a_caption_is_drawn_on_a_line_of_its_own(tmp_path):
     assert len(titled) > len(plain) and (titled[1024:] < 128).sum() > (plain[1024:] < 128).sum()
 
 
+def test_accents_are_drawn_however_they_are_encoded(tmp_path):
+    def drawn(caption):
+        ids, options = np.zeros((1, 1), np.uint8), {"caption": caption}
+        return opened(mosaic(tmp_path, ids, preview_step=1, options=options))[0].tobytes()
+
+    assert len({drawn(caption) for caption in "eéèłЖ水"}) == 6
+    assert drawn("e\N{COMBINING ACUTE ACCENT}") == drawn("é")
+
+
 def test_a_legend_of_many_odd_names_lists_the_largest(tmp_path):
     names = ["", "水\n田", "x" * 10_000, *(f"crop {index}" for index in range(3, 100))]
     ids = np.maximum(np.arange(400).reshape(400, 1) % 50, np.arange(2) * 2).astype(np.uint8)

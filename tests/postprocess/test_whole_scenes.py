@@ -50,7 +50,8 @@ def test_a_scene_without_a_crs_is_mapped_and_counted_in_pixels(pipeline, tmp_pat
 def test_tile_borders_show_without_overlap_and_not_with_it(imagery):
     with swath.Pipeline(model="flood-tiny") as pipeline:
         butted = seams.measure(pipeline, imagery, 0, seams.SHIFTS_PX[:1])
-        blended = seams.measure(pipeline, imagery, 32, seams.SHIFTS_PX[::4])
+        # Every shift, since with fewer the verdict depends on which are chosen.
+        blended = seams.measure(pipeline, imagery, 32)
     assert butted.along > 2 * butted.in_step
-    assert blended.changes_along > 300
+    assert blended.changes_along > 1000
     assert blended.along <= blended.in_step

@@ -9,7 +9,7 @@ from rasterio.control import GroundControlPoint
 from rasterio.transform import from_origin
 from shapely.geometry import mapping
 
-from swath.errors import InvalidInputError
+from swath.errors import InvalidInputError, LimitError
 from tests.scenes import CRS, NODATA, TRANSFORM, assert_reads, model, pixels, prepare, water, write
 
 VALUES = pixels(120, 150)
@@ -154,3 +154,23 @@ def test_resolution_overrides_and_coarse_pixels_are_warned_of(tmp_path):
     assert_reads(prepare(path, model(pixel_size_m=15)), VALUES)
     assert prepare(path, resolution=25).grid.width_px == 60
     assert "trained on 3 m" in prepare(path, model(pixel_size_m=3)).warnings
+
+
+def strips(count):
+    thin = [shapely.box(0, at / count, 1, (at + 0.5) / count) for at in range(count)]
+    return shapely.GeometryCollection([*thin, *shapely.transform(thin, np.fliplr)])
+
+
+@pytest.mark.parametrize(
+    ("tangle", "cause"),
+    [
+        (shapely.Polygon(np.random.default_rng(0).random((1000, 2))), "cross themselves"),
+        (strips(200), "cross one another"),
+        (shapely.Polygon([(n / 1e5 + n % 2, n % 2) for n in range(3000)] + [(0, -1)]), "beside"),
+    ],
+)
+def test_an_aoi_too_tangled_to_mend_is_refused(tangle, cause, tmp_path):
+    (tmp_path / "area.json").write_text(json.dumps(mapping(tangle)))
+
+    with pytest.raises(LimitError, match=cause):
+        prepare(write(tmp_path / "scene.tif", VALUES), aoi=tmp_path / "area.json")

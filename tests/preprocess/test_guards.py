@@ -12,7 +12,9 @@ from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
 from swath.v1.raster_pb2 import RasterInput, Source
 from tests.scenes import (
     COMMON,
+    CRS,
     NODATA,
+    TRANSFORM,
     assert_reads,
     pixels,
     prepare,
@@ -182,7 +184,7 @@ def test_a_vrt_is_refused_unless_it_is_the_users_own(public, private):
         prepare(f"{server.url}/{path.name}")
 
 
-def test_sidecars_and_overview_tags_are_not_followed(public, other_server):
+def test_links_in_sidecars_and_overview_tags_are_not_followed(public, other_server):
     path, elsewhere = public / "scene.tif", f"/vsicurl/{other_server.url}/scene.tif"
     with rasterio.open(path, "r+") as file:
         file.update_tags(ns="OVERVIEWS", OVERVIEW_FILE=elsewhere)
@@ -194,13 +196,59 @@ def test_sidecars_and_overview_tags_are_not_followed(public, other_server):
     )
     with rasterio.open(mask, "r+") as file:
         file.update_tags(ns="OVERVIEWS", OVERVIEW_FILE=elsewhere)
-    for suffix in ("msk", "ovr"):
-        write_vrt(public / f"scene.tif.{suffix}", elsewhere, [1])
+    write_vrt(public / "scene.tif.ovr", elsewhere, [1])
+    allow, mean = {"paths": [str(public)]}, pytest.approx(VALUES.mean() * 1e-4, rel=1e-3)
 
-    prepared = prepare(path, allow={"paths": [str(public)]}, resolution=20, mask=mask)
+    assert np.nanmean(prepare(path, allow=allow, resolution=20, mask=mask).reflectance()) == mean
 
-    assert np.nanmean(prepared.reflectance()) == pytest.approx(VALUES.mean() * 1e-4, rel=1e-3)
-    assert "'scene.tif.msk' was ignored" in prepared.warnings
+    with rasterio.open(mask) as file:
+        profile, values = file.profile, file.read()
+    plain = write(public / "plain.tif", values, crs=profile["crs"], transform=profile["transform"])
+    link = f'<Metadata domain="OVERVIEWS"><MDI key="OVERVIEW_FILE">{elsewhere}</MDI></Metadata>'
+    for name in ("scene", "plain"):
+        (public / f"{name}.tif.aux.xml").write_text(f"<PAMDataset>{link}</PAMDataset>")
+    assert np.nanmean(prepare(path, allow=allow, resolution=20, mask=plain).reflectance()) == mean
+
+    srs = f"<SRS>{other_server.url}/crs</SRS>"
+    (public / "scene.tif.aux.xml").write_text(f"<PAMDataset>{srs}</PAMDataset>")
+    with pytest.raises(InvalidInputError, match=r"or its sidecar 'scene\.tif\.aux\.xml'"):
+        prepare(path, allow=allow)
+
+    for name in ("scene.tif.msk", "scene.aux"):
+        write_vrt(public / name, elsewhere, [1])
+        with pytest.raises(NotAllowedError, match=f"'{name}' is a kind of sidecar"):
+            prepare(path, allow=allow)
+        (public / name).unlink()
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_server_reads_the_sidecars_of_its_own_files(linked, public):
+    valid = np.indices((40, 50))[0] >= 9
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
+        path = write(public / "a.tif", VALUES[::-1], mask=valid, crs=None, transform=None)
+    (public / "a.tfw").write_text("10\n0\n0\n-10\n500005\n4999995\n")
+    names = "".join(
+        f'<PAMRasterBand band="{band}"><Description>{name}</Description></PAMRasterBand>'
+        for band, name in enumerate(COMMON[::-1], 1)
+    )
+    (public / "a.tif.aux.xml").write_text(f"<PAMDataset><SRS>{CRS}</SRS>{names}</PAMDataset>")
+    if linked:
+        path.symlink_to(path.rename(public / "object"))
+
+    prepared = prepare(path, allow={"paths": [str(public)]})
+
+    assert_reads(prepared, np.where(valid, VALUES, np.nan))
+    assert rasterio.Affine(*prepared.grid.transform) == TRANSFORM
+    assert rasterio.CRS.from_wkt(prepared.grid.crs_wkt) == CRS
+    assert not prepared.warnings
+
+
+@pytest.mark.parametrize("name", ["scene.tif.msk", "scene.tif.aux.xml", "scene.tfw"])
+def test_a_sidecar_cannot_be_a_link_to_outside(name, public, private):
+    (public / name).symlink_to(private / "scene.tif")
+
+    with pytest.raises(NotAllowedError, match="outside the folders"):
+        prepare(public / "scene.tif", allow={"paths": [str(public)]})
 
 
 def test_sources_reach_a_real_server(public, private, tmp_path):

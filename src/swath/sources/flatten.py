@@ -56,7 +56,8 @@ def _copy(source: RasterFile, target: Path) -> None:
         copy.descriptions = [band.description for band in bands]
         copy.scales = [band.scale for band in bands]
         copy.offsets = [band.offset for band in bands]
-        copy.update_tags(**{key: text for key, text in header.tags.items() if key.isupper()})
+        # Those two are the names of update_tags's own arguments.
+        copy.update_tags(**{k: text for k, text in header.tags.items() if k not in ("bidx", "ns")})
         for row in range(0, grid.height, _BLOCK_PX):
             for column in range(0, grid.width, _BLOCK_PX * 32):
                 window = Window(column, row, _BLOCK_PX * 32, _BLOCK_PX).crop(*copy.shape)

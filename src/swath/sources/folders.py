@@ -45,7 +45,7 @@ def walk(folder: Path, allowed: Callable[[Path], Path] = Path, inside: str = "")
 
 def scene_files(folder: str, names: Iterable[str]) -> list[str]:
     """Of a folder's files: the finest copy of each band, quality layers and product metadata."""
-    names = sorted(filter(_is_in_sight, names), key=_natural_order)
+    names = sorted(filter(_is_in_sight, names), key=natural_order)
     rasters = list(filter(is_raster, names))
     labels = [label_of_file(name) for name in rasters]
     if names_bands(labels):
@@ -71,5 +71,5 @@ def _is_in_sight(name: str) -> bool:
     return not own.startswith((".", "MSK_")) and bool(_SCENE_FOLDER.fullmatch(folder + slash))
 
 
-def _natural_order(name: str) -> list[str]:
+def natural_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

@@ -1,6 +1,5 @@
 """What a file is, by its first bytes and never by its name."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -35,12 +34,3 @@ def read_start(path: Path, name: str, size: int = HEAD_BYTES) -> bytes:
     except OSError as error:
         kind = NotAllowedError if isinstance(error, PermissionError) else InvalidInputError
         raise kind(f"{name!r} cannot be read: {error.strerror}") from None
-
-
-def sidecars(path: Path) -> list[Path]:
-    """The files beside a raster from which GDAL takes a mask, a georeference or band metadata."""
-    names = [path.name + suffix for suffix in (".msk", ".aux.xml", "w")]
-    names += [path.stem + suffix for suffix in (".tfw", ".j2w", ".wld", ".tab", ".aux")]
-    found = [path.with_name(name) for name in names]
-    found += [file.with_suffix(file.suffix.upper()) for file in found if file.suffix]
-    return [file for file in found if os.path.isfile(file)]  # noqa: PTH113 - is_file can raise.

@@ -24,6 +24,7 @@ from swath.errors import InvalidInputError, LimitError, NotAllowedError
 from swath.grid import Grid
 from swath.sources.formats import HEAD_BYTES, format_of, read_start
 from swath.sources.one_strip import OneStrip, is_one_strip
+from swath.sources.sidecars import sidecars
 from swath.tensors import Array
 
 if TYPE_CHECKING:
@@ -61,13 +62,21 @@ class RasterFile:
     """For one thread at a time. Band indexes count from 1."""
 
     def __init__(
-        self, at: "Path | RemoteFile", name: str, limits: Limits, *, own: bool = False
+        self,
+        at: "Path | RemoteFile",
+        name: str,
+        limits: Limits,
+        *,
+        own: bool = False,
+        is_apart: bool = False,
     ) -> None:
-        """Only the user's `own` local files may have sidecars, or point at other files."""
+        """Only the user's `own` local files may point at other files. Sidecars are read for
+        those, and for a file that has been through `sidecars.set_apart`."""
         self.name = name
         self.is_remote = not isinstance(at, Path)
         self._stack, self._context = ExitStack(), contextvars.Context()
-        self._options: dict[str, Any] = {} if own else _ALONE
+        self._options: dict[str, Any] = {} if own or is_apart else _ALONE
+        self._with_sidecars = at if isinstance(at, Path) and not self._options else None
         self._mount = None
         try:
             if isinstance(at, Path):
@@ -170,7 +179,9 @@ class RasterFile:
             return InvalidInputError(f"the VRT {self.name!r} cannot be read: {cause}")
         if "codec" in str(error) and self.driver == "GTiff":
             return InvalidInputError(f"{self.name!r} has an unknown compression; use DEFLATE")
-        return InvalidInputError(f"{self.name!r} is cut short or damaged; get it again")
+        beside = sidecars(self._with_sidecars) if self._with_sidecars else []
+        other = "".join(f" or its sidecar {file.name!r}" for file in beside)
+        return InvalidInputError(f"{self.name!r}{other} is cut short or damaged; get it again")
 
 
 def _driver(head: bytes, name: str, own: bool) -> str:
@@ -216,4 +227,6 @@ def _header(dataset: Any, name: str, limits: Limits) -> Header:
     )
     has_mask = dataset.mask_flag_enums[0] in ([MaskFlags.per_dataset], [])
     tags = dataset.tags(1) | dataset.tags()
+    if not np.isfinite(tuple(dataset.transform)).all():
+        raise InvalidInputError(f"the transform of {name!r} is not finite; mend its georeference")
     return Header(Grid.of(dataset), bands, tags, has_mask, (rows, columns))

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 from typing import TypeAlias
 
@@ -166,11 +167,8 @@ class Preview:
 
     def _fitted(self, text: str, room_px: int) -> str:
         """One line that fits, losing its middle if it must, since a figure ends most lines."""
-        text = " ".join(_shortened(text, _MOST_CHARACTERS).split())
-        if not self._job.options.get("font"):
-            # Pillow's own font is little more than ASCII: "é" is better shown as "e" than as a box.
-            text = unicodedata.normalize("NFKD", text.replace("km²", "sq km"))
-            text = "".join(letter for letter in text if not unicodedata.combining(letter))
+        # macOS writes "é" as two characters, which the font has only as one.
+        text = unicodedata.normalize("NFC", " ".join(_shortened(text, _MOST_CHARACTERS).split()))
         fitted, length = text, len(text)
         while self._font.getlength(fitted) > room_px:
             length -= 2
@@ -178,9 +176,8 @@ class Preview:
         return fitted
 
 
-def _load_font(path: str) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    if not path:
-        return ImageFont.load_default(_FONT_PX)
+def _load_font(path: str) -> ImageFont.FreeTypeFont:
+    path = path or str(resources.files("ttf_opensans") / "ttf/OpenSans-Regular.ttf")
     try:
         return ImageFont.truetype(path, _FONT_PX)
     except OSError:

@@ -61,12 +61,16 @@ def find_acquisitions(files: Files) -> list[Acquisition]:
     if len(sources) > job.limits.bands:
         raise LimitError(f"there are {len(sources)} sources; limits.bands is {job.limits.bands}")
     given = [files.of(source) for source in sources]
+    # macOS leaves a ._NAME beside each file that it copies, and Python's glob finds them.
+    given = [file for file in given if not file.own_name.startswith("._")] or given
     if not _are_named_bands(given, files) and any(map(_is_whole_scene, given)):
         found = [acquisition for file in given for acquisition in _of_source(file, files)]
     else:
         found = _of_files(given, files, given[0].name)
     if len(found) not in (1, wanted):
         advice = "give one, or `-o DIR/` to map each" if wanted == 1 else f"give {wanted}"
+        if wanted == 1 and len(found) != len(given):
+            advice = "give one scene's files, or a folder for each scene with `-o DIR/`"
         raise InvalidInputError(
             f"the input holds {len(found)} scenes ({listed(each.name for each in found)}), and "
             f"model {job.model.name!r} takes {counted(wanted, 'date')}; {advice}"
@@ -131,6 +135,10 @@ def _of_files(given: Sequence[File], files: Files, name: str) -> list[Acquisitio
     elif any(map(_holds_several_bands, given)):
         return _of_stacks(given, xml)
     else:
+        names = [file.name for file in given]
+        if names == sorted(names) and not files.job.request.raster.bands:
+            # A shell's pattern puts band11 before band2, which a folder does not.
+            given = sorted(given, key=lambda file: folders.natural_order(file.name))
         channels = [_only_channel(file) for file in given]
         groups, named_by = [channels], "file names and band descriptions"
     if len(groups) > 1:

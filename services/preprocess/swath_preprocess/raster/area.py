@@ -17,13 +17,16 @@ from shapely.errors import ShapelyError
 from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
-from swath.errors import InvalidInputError
+from swath.errors import InvalidInputError, LimitError
 from swath.grid import WGS84, Grid
 from swath.tensors import Array, Mask
 from swath.v1.raster_pb2 import BoundingBox, RasterInput
 
 _SLACK_PX = 1e-3
 _MOST_ADDED_POINTS = 100_000
+_MOST_KNOTS, _MOST_CROSSINGS = 2_000, 50_000
+_NEIGHBOURS_AN_EDGE, _SPARE_NEIGHBOURS = 16, 1_000_000
+_PAIRS_AT_ONCE = 2**21
 
 
 class Area:
@@ -112,9 +115,8 @@ def _parse(text: str) -> BaseGeometry:
         raise InvalidInputError(f"--aoi is not valid GeoJSON: {str(e)[:200]}") from None
     if drawn.is_empty:
         raise InvalidInputError("--aoi holds no polygon; points and lines enclose nothing")
-    points, ring = shapely.get_coordinates(
-        shapely.get_rings(shapely.get_parts(drawn)), return_index=True
-    )
+    rings, polygon = shapely.get_rings(shapely.get_parts(drawn), return_index=True)
+    points, ring = shapely.get_coordinates(rings, return_index=True)
     if not (np.abs(points) <= (360, 90)).all() or not crs.endswith(
         ("CRS84", "4326", "4979", "4269", "4258")
     ):
@@ -128,8 +130,44 @@ def _parse(text: str) -> BaseGeometry:
             "an edge of --aoi spans over 180° of longitude, so it could go either way round; split "
             "the polygon at the antimeridian, or add points along that edge"
         )
+    _check_tangle(points, ring, polygon[ring])
     valid = shapely.make_valid(shapely.get_parts(drawn))
     return _polygons_of(shapely.union_all(valid))
+
+
+def _check_tangle(points: Array, ring: Array, polygon: Array) -> None:
+    """Mending and joining polygons cannot be stopped, and takes time for each pair of edges that
+    cross or lie side by side. There can be as many of those as the square of their number."""
+    starts = np.flatnonzero((np.diff(ring) == 0) & np.diff(points, axis=0).any(axis=1))
+    edges = np.asarray(shapely.linestrings(np.stack([points[starts], points[starts + 1]], axis=1)))
+    polygon = polygon[starts]
+    tree, step = shapely.STRtree(edges), max(_PAIRS_AT_ONCE // max(len(edges), 1), 8)
+    neighbours = crossings = knots = 0
+    for start in range(0, len(edges), step):
+        own, other = tree.query(edges[start : start + step])
+        own += start
+        later = np.flatnonzero(other > own + 1)
+        neighbours += len(later)
+        if neighbours > _SPARE_NEIGHBOURS + _NEIGHBOURS_AN_EDGE * len(edges):
+            raise LimitError(
+                f"--aoi has {len(edges):,} edges, too many of which run across or close beside "
+                "one another; dissolve or simplify its polygons"
+            )
+        for at in range(0, len(later), _MOST_CROSSINGS):
+            pairs = later[at : at + _MOST_CROSSINGS]
+            pairs = pairs[shapely.crosses(edges[own[pairs]], edges[other[pairs]])]
+            crossings += len(pairs)
+            knots += int((polygon[own[pairs]] == polygon[other[pairs]]).sum())
+            if knots > _MOST_KNOTS:
+                raise LimitError(
+                    f"the outlines of --aoi cross themselves over {_MOST_KNOTS:,} times; put each "
+                    "one's points in order, or mend them in a GIS"
+                )
+            if crossings > _MOST_CROSSINGS:
+                raise LimitError(
+                    f"the polygons of --aoi cross one another over {_MOST_CROSSINGS:,} times; "
+                    "dissolve them into one"
+                )
 
 
 def _geometries(node: dict[str, Any]) -> Iterator[dict[str, Any]]:

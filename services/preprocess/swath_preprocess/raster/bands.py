@@ -162,6 +162,15 @@ def _only_fitting_sensor(
         tuple(tuple(_candidates(channels, _meaning_of(name), sensor)) for name in wanted)
         for sensor in fitting
     }
+    # People leave out Landsat's panchromatic B8, unless they keep every band.
+    layers = {c.label.band for c in acquisition.channels if c.label}
+    is_unlike_landsat = "B8" in layers and not layers & {"B10", "QA_PIXEL"}
+    if is_unlike_landsat and fitting and SENTINEL_2 in possible and SENTINEL_2 not in fitting:
+        raise InvalidInputError(
+            f"the bands of {acquisition.name!r} ({listed(numbers)}) could be from "
+            f"{fitting[0].name}, or from Sentinel-2 without all that the model needs; add "
+            f"the missing bands, or give --bands for {listed(wanted)}"
+        )
     if len(readings) > 1:
         raise InvalidInputError(
             f"the bands of {acquisition.name!r} ({listed(numbers)}) could be from "
@@ -250,11 +259,13 @@ def _finest(acquisition: Acquisition, copies: list[Channel], name: str) -> Chann
         return copies[0]
     first, second, *_ = sorted(copies, key=lambda c: -c.file.raster.header.grid.width)
     as_fine = first.file.raster.header.grid.width == second.file.raster.header.grid.width
-    one_scene = first.file is not second.file and first.label == second.label
+    # B02.tif beside B02.jp2 is a copy. Two files of one name are in different folders.
+    one_scene = first.file.name != second.file.name and first.label == second.label
     if as_fine and not one_scene:
         raise InvalidInputError(
             f"{acquisition.name!r} has {name[:40]} {len(copies)} times "
-            f"({listed(map(describe, copies))}); choose by number with --bands"
+            f"({listed(map(describe, copies))}); give one scene's files, or choose by number "
+            "with --bands"
         )
     return first
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from swath.tensors import Array, Mask
 
-# Shadow, medium and high cloud probability, cirrus and snow.
-_HIDING_SCL_CLASSES = np.isin(np.arange(256), (3, 8, 9, 10, 11))
+# Defective, shadow, medium and high cloud probability, cirrus and snow. With 1 and 255 among them,
+# a yes-or-no mask that is merely named after SCL hides what it should.
+_HIDING_SCL_CLASSES = np.isin(np.arange(256), (1, 3, 8, 9, 10, 11, 255))
 _HIDING_BITS = {
     "Fmask": 0b0001_1011,  # Cirrus, cloud, shadow and snow.
     "QA_PIXEL": 0b0011_1100,  # Cirrus, cloud, shadow and snow.

@@ -13,8 +13,9 @@ from swath.access import url_path
 from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
 from swath.plugins import PreprocessJob
 from swath.sources import folders, stac
-from swath.sources.formats import HEAD_BYTES, Format, format_of, read_start, sidecars
+from swath.sources.formats import HEAD_BYTES, Format, format_of, read_start
 from swath.sources.raster_file import RasterFile
+from swath.sources.sidecars import place_of, set_apart, sidecars
 from swath.v1.raster_pb2 import Source
 from swath_preprocess.raster.notes import Notes
 
@@ -100,15 +101,15 @@ class File:
 
     def _open_raster(self) -> RasterFile:
         job, at = self.files.job, self._opened
-        on_disk = isinstance(self.at, Path) and not self.is_sent
-        raster = RasterFile(at, self.name, job.limits, own=on_disk and job.access.trusted)
-        self.files.stack.enter_context(raster)
-        if on_disk and not job.access.trusted and isinstance(at, Path) and (beside := sidecars(at)):
-            self.files.notes.warn(
-                f"a server reads no sidecars, so {beside[0].name!r} was ignored; if it matters, "
-                "upload the file with `swath run --server`"
-            )
-        return raster
+        own = is_apart = False
+        if isinstance(self.at, Path) and not self.is_sent:
+            own, place = job.access.trusted, place_of(self.at, job.access)
+            if is_apart := not own and bool(sidecars(place)):
+                at = set_apart(place, job.access, job.scratch)
+                for mask in (file for file in sidecars(at) if file.suffix.lower() == ".msk"):
+                    RasterFile(mask, mask.name, job.limits).close()  # Holds it to the limits.
+        raster = RasterFile(at, self.name, job.limits, own=own, is_apart=is_apart)
+        return self.files.stack.enter_context(raster)
 
     def scene_files(self) -> list["File"]:
         """What a folder holds of a scene."""

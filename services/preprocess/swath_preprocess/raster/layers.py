@@ -11,7 +11,7 @@ from swath.grid import Grid
 from swath.sources.raster_file import RasterFile
 from swath.tensors import Array, Mask
 from swath_preprocess.raster.blocks import BlockCache, Room
-from swath_preprocess.raster.nodata import Nodata, all_zero, find_missing, union
+from swath_preprocess.raster.nodata import Nodata, all_equal, find_missing, union
 from swath_preprocess.raster.resampling import Axis, nearest, outside, resample, taps_of
 
 _MOST_PIXELS_AT_ONCE = 2**21
@@ -62,7 +62,7 @@ class Layer:
             return values, union(None, np.concatenate(masks, axis))
         taps = taps_of(down, rows), taps_of(across, columns)
         values, missing = self._read(indexes, rules, taps[0].reach, taps[1].reach)
-        zero = all_zero(values) if all(rule.zero_if_all for rule in rules) else None
+        zero = all_equal(values, 0) if all(rule.zero_if_all for rule in rules) else None
         if missing is not None:
             np.copyto(values, 0, where=missing)
         values = resample(values, union(missing, zero), *taps)

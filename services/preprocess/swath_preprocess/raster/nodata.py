@@ -11,6 +11,7 @@ from swath_preprocess.raster.acquisitions import Channel
 from swath_preprocess.raster.bands import Selection
 
 _USUAL_FILL = -9999.0
+_FILL_OF_TYPE = {"uint16": 65535, "int16": -32768}
 # Beyond this a float is a fill such as -3.4e38, whatever the tag says, and would overflow a model.
 _LARGEST_VALUE = 1e30
 
@@ -23,10 +24,14 @@ class Nodata:
     zero_if_all: bool
     """0 is missing too, where every band of the date is 0."""
     reason: str
+    fill_if_all: int | None = None
+    """So is this end of its type's range, which one band alone may reach by saturation."""
 
     def __str__(self) -> str:
         parts = [" or ".join(f"{value:g}" for value in self.values) + " in any band"]
-        return ", or ".join(parts + ["0 in all bands"] * self.zero_if_all)
+        in_all = [0] * self.zero_if_all + [self.fill_if_all] * (self.fill_if_all is not None)
+        parts += [" or ".join(map(str, in_all)) + " in all bands"] * bool(in_all)
+        return ", or ".join(parts)
 
 
 def nodata_of(channel: Channel, selection: Selection, asked: float | None) -> Nodata:
@@ -39,14 +44,15 @@ def nodata_of(channel: Channel, selection: Selection, asked: float | None) -> No
         if value is not None:
             return Nodata((value,), False, reason)
     is_landsat = selection.level.startswith("Landsat")
+    fill = _FILL_OF_TYPE.get(channel.band.dtype.name)
     if (
         (selection.sensor or is_landsat)
         and selection.level != "HLS"
         and channel.band.dtype.kind != "f"
     ):
         name = selection.sensor.name if selection.sensor else "Landsat"
-        return Nodata((_USUAL_FILL, 0), False, f"there is no tag, and it is integer {name}")
-    return Nodata((_USUAL_FILL,), True, "there is no tag")
+        return Nodata((_USUAL_FILL, 0), False, f"there is no tag, and it is integer {name}", fill)
+    return Nodata((_USUAL_FILL,), True, "there is no tag", fill)
 
 
 def find_missing(values: Array, rules: Sequence[Nodata]) -> Mask | None:
@@ -69,14 +75,14 @@ def find_missing(values: Array, rules: Sequence[Nodata]) -> Mask | None:
     return missing
 
 
-def all_zero(values: Array) -> Mask | None:
-    """Where every band of [band, y, x] is 0."""
-    zero: Mask = values[0] == 0
+def all_equal(values: Array, value: int) -> Mask | None:
+    """Where every band of [band, y, x] has a value."""
+    equal: Mask = values[0] == value
     for plane in values[1:]:
-        if not zero.any():
+        if not equal.any():
             break
-        zero &= plane == 0
-    return zero if zero.any() else None
+        equal &= plane == value
+    return equal if equal.any() else None
 
 
 def union(first: Mask | None, second: Mask | None) -> Mask | None:

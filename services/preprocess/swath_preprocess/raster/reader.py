@@ -17,7 +17,7 @@ from swath_preprocess.raster.blocks import Room
 from swath_preprocess.raster.files import File
 from swath_preprocess.raster.frame import Frame
 from swath_preprocess.raster.layers import Layer, axes_of
-from swath_preprocess.raster.nodata import Nodata, all_zero, union
+from swath_preprocess.raster.nodata import Nodata, all_equal, union
 from swath_preprocess.raster.resampling import Axis
 
 
@@ -93,7 +93,9 @@ class SceneReader:
                 for place, plane in zip(own, part, strict=True):
                     values[place] = plane
         if all(rule.zero_if_all for rule in date.nodata):
-            missing = union(missing, all_zero(values))
+            missing = union(missing, all_equal(values, 0))
+        if (fill := date.nodata[0].fill_if_all) is not None:
+            missing = union(missing, all_equal(values, fill))
         return values, missing
 
     def _check_aligned(self, channels: Sequence[Channel], base: Grid) -> None:

@@ -23,6 +23,8 @@ _DARKEST = -0.02
 _MOST_TOO_DARK = 0.01
 _SUSPICIOUS_FLOOR = 0.09
 _LANDSAT = "Landsat Collection 2 surface reflectance"
+_STATED = ("from the STAC item", "the file's tag")
+_BLACK, _FAR_TOO_BRIGHT = 1e-3, 1e4
 _UNKNOWN = "none is known"
 
 Decision = tuple[float, str]
@@ -33,11 +35,8 @@ def decide_units(
     selection: Selection, product: Product, sample: Array, request: RasterInput, notes: Notes
 ) -> tuple[Array, Array]:
     """The scale and the offset of each band of one date, given its valid pixels [band, pixel]."""
-    floats = sample[[channel.band.dtype.kind == "f" for channel in selection.channels]]
-    floats_are_counts = bool(floats.size and np.median(floats) > _BRIGHTEST)
     scales, offsets = [], []
-    for channel in selection.channels:
-        is_counts = channel.band.dtype.kind != "f" or floats_are_counts
+    for channel, is_counts in zip(selection.channels, _are_counts(selection, sample), strict=True):
         is_landsat = is_counts and _is_landsat_surface(channel, selection)
         scales.append(_scale(channel, request, selection, is_counts, is_landsat))
         offsets.append(_offset(channel, request, product, scales[-1][0], is_landsat))
@@ -49,8 +48,29 @@ def decide_units(
         )
     scale, offset = (np.array([value for value, _ in each]) for each in (scales, offsets))
     if sample.size:
+        _check_stated_scales(selection.channels, sample, scales)
         _check(sample * scale[:, None], offset, offsets, request, notes)
     return scale, offset
+
+
+def _are_counts(selection: Selection, sample: Array) -> list[bool]:
+    """Floats go by their joint median, unless a band's own file is plainly in the other unit."""
+    floats = [channel.band.dtype.kind == "f" for channel in selection.channels]
+    if not sample[floats].size:
+        return [not is_float for is_float in floats]
+    usual = bool(np.median(sample[floats]) > _BRIGHTEST)
+    is_one_file = len({channel.file for channel in selection.channels}) == 1
+
+    def is_counts(values: Array) -> bool:
+        if usual:
+            # Counts can be as low as this over clear water, but they are whole.
+            return bool(values.max() > _BRIGHTEST or np.median(values % 1) == 0)
+        return bool(np.median(values) > _BRIGHTEST)
+
+    return [
+        not is_float or (usual if is_one_file else is_counts(values))
+        for is_float, values in zip(floats, sample, strict=True)
+    ]
 
 
 def _is_landsat_surface(channel: Channel, selection: Selection) -> bool:
@@ -66,7 +86,7 @@ def _scale(
     band, declared = channel.band, channel.declared.scale if channel.declared else None
     if request.HasField("scale"):
         return request.scale, "from --scale"
-    for scale, reason in ((declared, "from the STAC item"), (band.scale, "the file's tag")):
+    for scale, reason in zip((declared, band.scale), _STATED, strict=True):
         if scale is not None and scale != 1:
             if not 0 < scale < math.inf:
                 raise InvalidInputError(
@@ -77,6 +97,11 @@ def _scale(
         raise InvalidInputError(
             f"{channel.file.name!r} is 8-bit, which is a picture and not reflectance; if its "
             "values are in proportion to reflectance, give --scale (0.004 makes 250 fully white)"
+        )
+    if band.dtype == np.uint16 and "_(Raw)." in channel.file.own_name:
+        raise InvalidInputError(
+            f"{channel.file.name!r} is named as a 16-bit download from Copernicus Browser, which "
+            "stretches reflectance to 65535; give --scale 0.00001526 if so, or --scale 0.0001"
         )
     if is_landsat:
         return _LANDSAT_SCALE, _LANDSAT
@@ -116,6 +141,26 @@ def _offset(
         return 0.0, _UNKNOWN
     offset = _SENTINEL_2_OFFSET if product.baseline >= _FIRST_BASELINE_WITH_OFFSET else 0.0
     return offset, f"Sentinel-2 processing baseline {product.baseline:05.2f}"
+
+
+def _check_stated_scales(
+    channels: Sequence[Channel], sample: Array, scales: Sequence[Decision]
+) -> None:
+    """Tools keep a scale's tag after they apply it, and some write the divisor in its place."""
+    if any(reason not in _STATED for _, reason in scales):
+        return
+    scale, reason = scales[0]
+    scaled = sample * np.array([[value] for value, _ in scales])
+    if sample.dtype.kind == "f" and 0 < scaled.max() < _BLACK:
+        advice = "it may have been applied already; give --scale 1 if so"
+    elif scale > 1 and np.median(scaled) > _FAR_TOO_BRIGHT:
+        advice = f"it may be a divisor; give --scale {1 / scale:g} if so"
+    else:
+        return
+    raise InvalidInputError(
+        f"a scale of {scale:g} ({reason}) would give {channels[0].file.name!r} a median "
+        f"reflectance of {np.median(scaled):.2g}, so {advice}, or --scale {scale:g} if not"
+    )
 
 
 def _check(

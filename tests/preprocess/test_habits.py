@@ -1,0 +1,128 @@
+"""Scenes as people and their tools leave them, where a guess would give a wrong map."""
+
+import numpy as np
+import pytest
+from affine import Affine
+
+from swath.errors import InvalidInputError
+from tests.scenes import assert_reads, pixels, prepare, write, write_bands
+
+VALUES = pixels()
+TOP = np.indices((40, 50))[0] < 9
+
+
+@pytest.mark.parametrize("last", [[], ["B11"]])
+def test_red_edge_bands_are_not_taken_for_landsats_swir(last, tmp_path):
+    names = ["B2", "B3", "B4", "B5", "B6", "B7", "B8", *last]
+    values = pixels(count=len(names))
+
+    with pytest.raises(InvalidInputError, match=r"or from Sentinel-2 without.*--bands"):
+        prepare(write(tmp_path / "export.tif", values, names))
+    assert_reads(prepare(tmp_path / "export.tif", bands=names[:6]), values[:6])
+    assert_reads(prepare(write(tmp_path / "landsat8.tif", values, names)), values[:6])
+
+
+def test_two_scenes_whose_files_have_the_same_names_are_refused(tmp_path):
+    files = [
+        *write_bands(tmp_path / "may/R20m", VALUES),
+        *write_bands(tmp_path / "june/R20m", VALUES),
+    ]
+
+    with pytest.raises(InvalidInputError, match="2 times"):
+        prepare(files)
+
+
+def test_two_scenes_in_a_folder_get_advice_that_works(tmp_path):
+    for day in ("20240501", "20240601"):
+        write_bands(tmp_path, VALUES, pattern=day + "_{}.tif")
+
+    with pytest.raises(InvalidInputError, match="a folder for each scene"):
+        prepare(tmp_path)
+
+
+def test_a_shells_pattern_gives_the_same_order_as_the_folder(tmp_path):
+    files = write_bands(tmp_path, VALUES, (2, 3, 4, "8A", 11, 12), "band{}.tif")
+
+    for inputs in (tmp_path, files, sorted(files)):
+        assert_reads(prepare(inputs), VALUES)
+    assert_reads(prepare(files[::-1]), VALUES[::-1])
+    assert_reads(prepare(sorted(files), bands=[3, 4, 5, 6, 1, 2]), VALUES)
+
+
+def test_the_companions_that_macos_leaves_are_ignored_in_a_list(tmp_path):
+    write_bands(tmp_path, VALUES)
+    (tmp_path / "._B02.tif").write_bytes(b"\0\5\x16\7")
+
+    assert_reads(prepare(sorted(tmp_path.glob("*.tif"))), VALUES)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("uint16", 65535), ("int16", -32768)])
+def test_an_untagged_collar_at_the_end_of_the_type_is_missing(dtype, fill, tmp_path):
+    values = VALUES.astype(dtype)
+    values[:, TOP] = values[5, -1, -1] = fill
+
+    for inputs in (write(tmp_path / "a.tif", values), write_bands(tmp_path / "bands", values)):
+        np.testing.assert_array_equal(prepare(inputs).mask("nodata"), TOP)
+
+
+@pytest.mark.parametrize("in_counts", [1, 5])
+def test_float_band_files_may_differ_in_their_units(in_counts, tmp_path):
+    values = VALUES.astype(np.float32)
+    values[in_counts:] /= 10_000
+
+    assert_reads(prepare(write_bands(tmp_path, values)), VALUES)
+
+
+def test_a_dark_band_of_float_counts_stays_counts(tmp_path):
+    values = VALUES.astype(np.float32)
+    values[5] = 1
+
+    assert_reads(prepare(write_bands(tmp_path, values)), values)
+
+
+@pytest.mark.parametrize(
+    ("values", "tag", "scale"), [(VALUES / 1e4, 1e-4, 1), (VALUES, 1e4, 0.0001)]
+)
+def test_a_scale_tag_that_cannot_be_right_is_refused(values, tag, scale, tmp_path):
+    path = write(tmp_path / "scene.tif", values, attributes={"scales": [tag] * 6})
+
+    with pytest.raises(InvalidInputError, match=f"give --scale {scale} if so"):
+        prepare(path)
+    assert_reads(prepare(path, scale=scale), VALUES)
+
+
+def test_a_16_bit_download_from_copernicus_browser_needs_a_scale(tmp_path):
+    pattern = "2023-03-01-00_00_2023-03-01-23_59_Sentinel-2_L2A_{}_(Raw).tiff"
+    write_bands(tmp_path / "16", VALUES, pattern=pattern)
+    write_bands(tmp_path / "32", (VALUES / 1e4).astype(np.float32), pattern=pattern)
+
+    with pytest.raises(InvalidInputError, match=r"--scale 0\.00001526"):
+        prepare(tmp_path / "16")
+    assert_reads(prepare(tmp_path / "32"), VALUES)
+
+
+@pytest.mark.parametrize("yes", [1, 255])
+def test_a_yes_or_no_mask_that_is_named_after_scl_hides(yes, tmp_path):
+    mask = write(tmp_path / "clouds_from_SCL.tif", TOP * np.uint8(yes))
+
+    prepared = prepare(write(tmp_path / "scene.tif", VALUES), mask=mask)
+
+    np.testing.assert_array_equal(prepared.mask("unobserved"), TOP)
+
+
+def test_merging_sidecars_for_an_upload_keeps_lower_case_tags(tmp_path):
+    values = pixels(count=7)
+    names, tags = [f"B{number}" for number in range(1, 8)], {"platform": "landsat-7"}
+    path = write(tmp_path / "scene.tif", values, names, tags=tags)
+    nodata = '<PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand>'
+    (tmp_path / "scene.tif.aux.xml").write_text(f"<PAMDataset>{nodata}</PAMDataset>")
+
+    for upload in (False, True):
+        assert_reads(prepare(path, upload=upload), values[[0, 1, 2, 3, 4, 6]])
+
+
+def test_a_transform_that_is_not_finite_is_named_as_the_cause(tmp_path):
+    path = write(tmp_path / "scene.tif", VALUES, transform=Affine(np.nan, 0, 0, 0, -10, 0))
+
+    with pytest.raises(InvalidInputError, match=r"transform of .* is not finite"):
+        prepare(path)
