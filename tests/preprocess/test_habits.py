@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import rasterio
 from affine import Affine
 
 from swath.errors import InvalidInputError
@@ -36,7 +37,7 @@ def test_two_scenes_in_a_folder_get_advice_that_works(tmp_path):
     for day in ("20240501", "20240601"):
         write_bands(tmp_path, VALUES, pattern=day + "_{}.tif")
 
-    with pytest.raises(InvalidInputError, match="a folder for each scene"):
+    with pytest.raises(InvalidInputError, match="each scene's file or folder"):
         prepare(tmp_path)
 
 
@@ -126,3 +127,48 @@ def test_a_transform_that_is_not_finite_is_named_as_the_cause(tmp_path):
 
     with pytest.raises(InvalidInputError, match=r"transform of .* is not finite"):
         prepare(path)
+
+
+@pytest.mark.parametrize("order", [[0, 10, 11, 12, *range(1, 10)], [*range(12, -1, -1)]])
+def test_13_unnamed_bands_in_any_other_order_are_refused(order, chip, tmp_path):
+    with pytest.raises(InvalidInputError, match="too bright to be cirrus"):
+        prepare(write(tmp_path / "scene.tif", chip[order]))
+
+
+def test_12_unnamed_bands_and_an_unnamed_scl_are_not_taken_for_l1c(chip, tmp_path):
+    values = np.concatenate([np.delete(chip, 10, axis=0), np.full_like(chip[:1], 4)])
+
+    with pytest.raises(InvalidInputError, match="too bright to be cirrus"):
+        prepare(write(tmp_path / "scene.tif", values))
+
+
+# The check misses the third scene, 38D_378R_2_3, whose B12 is as bright as its B8A.
+@pytest.mark.parametrize("name", ["282D_485L_3_3", "433D_629L_3_1"])
+def test_12_unnamed_bands_in_order_of_name_are_refused(name, imagery, tmp_path):
+    with rasterio.open(imagery / f"sentinel2/terramesh/S2L2A_{name}.tif") as file:
+        values = file.read()
+    right = prepare(write(tmp_path / "right.tif", values)).reflectance()
+    path = write(tmp_path / "by-name.tif", values[[*range(8), 9, 10, 11, 8]])
+
+    with pytest.raises(InvalidInputError, match="2,3,4,12,10,11"):
+        prepare(path)
+    np.testing.assert_array_equal(prepare(path, bands=[2, 3, 4, 12, 10, 11]).reflectance(), right)
+
+
+def test_an_fmask_of_class_numbers_is_not_read_as_bits(tmp_path):
+    write_bands(tmp_path, VALUES)
+    classes = write(tmp_path / "oa_fmask.tif", np.where(TOP, 2, 1).astype(np.uint8))
+
+    for options in ({}, {"mask": classes}):
+        with pytest.raises(InvalidInputError, match="class numbers"):
+            prepare(tmp_path, **options)
+    plain = write(tmp_path / "masks/fmask.tif", TOP.astype(np.uint8))
+    np.testing.assert_array_equal(prepare(tmp_path, mask=plain).mask("unobserved"), TOP)
+
+
+def test_a_product_that_lost_its_suffix_still_tells_its_offset(tmp_path):
+    product = tmp_path / "S2B_MSIL2A_20230301T101031_N0509_R022_T33UUP_20230301T120000"
+    folder = product / "GRANULE/L2A_T33UUP_A031234_20230301T101031/IMG_DATA/R20m"
+    write_bands(folder, VALUES + 1000)
+
+    assert_reads(prepare(folder), VALUES)

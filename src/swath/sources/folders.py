@@ -25,9 +25,13 @@ def is_product_metadata(name: str) -> bool:
 
 
 def telling_name(path: PurePath) -> str:
-    """The end of a path that can name a product: from its .SAFE folder, else from its parent."""
+    """The end of a path that can name a product: from a product's folder, else from its parent."""
     parts = path.parts[1:] if path.anchor else path.parts
-    products = [index for index, part in enumerate(parts[:-1]) if part.upper().endswith(".SAFE")]
+    products = [
+        index
+        for index, part in enumerate(parts[:-1])
+        if part.upper().endswith(".SAFE") or parts[index + 1] == "GRANULE"
+    ]
     name = "/".join(parts[products[-1] if products else -2 :])
     return name.encode(errors="replace").decode()
 

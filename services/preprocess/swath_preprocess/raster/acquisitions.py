@@ -70,7 +70,7 @@ def find_acquisitions(files: Files) -> list[Acquisition]:
     if len(found) not in (1, wanted):
         advice = "give one, or `-o DIR/` to map each" if wanted == 1 else f"give {wanted}"
         if wanted == 1 and len(found) != len(given):
-            advice = "give one scene's files, or a folder for each scene with `-o DIR/`"
+            advice = "give one scene's files, or each scene's file or folder with `-o DIR/`"
         raise InvalidInputError(
             f"the input holds {len(found)} scenes ({listed(each.name for each in found)}), and "
             f"model {job.model.name!r} takes {counted(wanted, 'date')}; {advice}"

@@ -32,8 +32,8 @@ class Selection:
     """Set only where the product or its band names settle it."""
     level: str
     reason: str
-    tenth_and_eleventh: Sequence[Channel] = ()
-    """Of 13 bands that are known only by their count, so that their order can be checked."""
+    counted: Sequence[Channel] = ()
+    """A Sentinel-2 stack that is known only by its count, so that its order can be checked."""
 
 
 def split_dates(
@@ -132,9 +132,9 @@ def _name_by_count(
         known = replace(known, reason=f"{count} unnamed bands, taken to be in the model's order")
     elif count in STACKS and known.sensor in (None, SENTINEL_2) and known.level != "HLS":
         level, bands = STACKS[count]
-        labels = list(map(Label, bands))
+        stack = [replace(c, label=Label(band)) for c, band in zip(channels, bands, strict=True)]
         reason = f"{count} unnamed bands, taken to be Sentinel-2 {level} in order of wavelength"
-        known = Selection((), SENTINEL_2, level, reason, channels[9:11] if count == 13 else ())
+        return stack, Selection((), SENTINEL_2, level, reason, stack)
     return [replace(c, label=label) for c, label in zip(channels, labels, strict=True)], known
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from swath.errors import InvalidInputError
 from swath.tensors import Array, Mask
 
 # Defective, shadow, medium and high cloud probability, cirrus and snow. With 1 and 255 among them,
@@ -12,6 +13,7 @@ _HIDING_BITS = {
     "QA_PIXEL": 0b0011_1100,  # Cirrus, cloud, shadow and snow.
 }
 _FMASK_FILL = 255
+_LAST_FMASK_CLASS = 5
 
 
 def hidden(values: Array, layer: str, nodata: float | None) -> Mask:
@@ -27,3 +29,16 @@ def hidden(values: Array, layer: str, nodata: float | None) -> Mask:
         hides = values != 0
     result: Mask = hides & (values != nodata) if nodata else hides
     return result
+
+
+def check_fmask(name: str, values: Array, *, is_given: bool) -> None:
+    """Outside HLS, Fmask is mostly class numbers, in which clear ground or water would be cirrus.
+
+    A --mask of only 0 and 1 means the same as bits and as a plain mask.
+    """
+    highest = values[values < _FMASK_FILL].max(initial=0)
+    if int(is_given) < highest <= _LAST_FMASK_CLASS:
+        raise InvalidInputError(
+            f"the Fmask of {name!r} seems to hold class numbers, and not the bits of HLS; give a "
+            "--mask of another name that is 0 where the ground is clear, or --no-mask"
+        )

@@ -71,6 +71,14 @@ class SceneReader:
             found = union(found, clouds.hidden(read(rows, columns), layer, mask.band.nodata))
         return found
 
+    def quality(self, layer: str, rows: range, columns: range) -> list[tuple[Channel, Array]]:
+        """The raw values of each mask that is named as this quality layer."""
+        return [
+            (mask, read(rows, columns))
+            for mask, read in self._masks
+            if mask.label and mask.label.band == layer
+        ]
+
     def release(self, row: int, column: int) -> None:
         """The pixels above `row` and left of `column` will not be asked for again."""
         for layer in self._layers.values():

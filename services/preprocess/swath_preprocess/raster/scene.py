@@ -15,14 +15,16 @@ from swath.tensors import Array
 from swath_preprocess.raster.acquisitions import Acquisition, Channel, find_acquisitions
 from swath_preprocess.raster.bands import Selection, describe, select_bands, split_dates
 from swath_preprocess.raster.blocks import Room
+from swath_preprocess.raster.clouds import check_fmask
 from swath_preprocess.raster.dates import dates_in, parse_date
 from swath_preprocess.raster.files import Files
-from swath_preprocess.raster.frame import Frame, frame_of
+from swath_preprocess.raster.frame import frame_of
 from swath_preprocess.raster.nodata import nodata_of
 from swath_preprocess.raster.notes import Notes, counted, listed
+from swath_preprocess.raster.order import check_order
 from swath_preprocess.raster.product import Product, product_of
 from swath_preprocess.raster.reader import DateBands, SceneReader
-from swath_preprocess.raster.sample import Sample, take_sample
+from swath_preprocess.raster.sample import take_sample
 from swath_preprocess.raster.units import decide_units
 
 # A row of 512 px blocks across a Sentinel-2 scene in six bands is 64 MiB.
@@ -67,9 +69,12 @@ def open_scene(job: PreprocessJob, notes: Notes, stack: ExitStack) -> Scene:
     room.memory_bytes += (_MEMORY_BYTES - _SAMPLE_MEMORY_BYTES) * int(not fits)
     if not sample.values.size:
         notes.warn("the scene has no valid pixel in the area asked for")
+    if all(each.product.level != "HLS" for each in dated):
+        for mask, values in reader.quality("Fmask", *sample.fullest):
+            check_fmask(mask.file.name, values, is_given=request.HasField("mask"))
     units = []
     for place, each in enumerate(dated):
-        _check_order(each, sample, place, frame, room)
+        check_order(each.acquisition.name, each.selection, sample, place, frame, room)
         units.append(
             decide_units(each.selection, each.product, sample.values[:, place], request, notes)
         )
@@ -182,24 +187,3 @@ def _masks(dated: Sequence[_Dated], files: Files) -> list[Channel]:
             ) from None
         notes.assume("cloud mask", listed([describe(masks[-1])]), "the scene's quality layer")
     return masks
-
-
-def _check_order(dated: _Dated, sample: Sample, place: int, frame: Frame, room: Room) -> None:
-    """Cirrus is by far the darkest band. In order of name it comes tenth, and not eleventh."""
-    pair = dated.selection.tenth_and_eleventh
-    if not pair or not sample.values.size:
-        return
-    rules = [nodata_of(channel, dated.selection, None) for channel in pair]
-    peek = SceneReader([DateBands(pair, rules)], (), frame, room)
-    values, missing = peek.read(*sample.fullest)
-    peek.release(frame.grid.height, frame.grid.width)
-    pixels = values[:, 0, ::4, ::4].reshape(2, -1)
-    if missing is not None and not missing[::4, ::4].all():
-        pixels = pixels[:, ~missing[::4, ::4].ravel()]
-    tenth, eleventh = np.median(pixels, axis=1)
-    if tenth < eleventh and tenth < np.median(sample.values[:, place], axis=1).min():
-        raise InvalidInputError(
-            f"the darkest of the 13 bands of {dated.acquisition.name!r} is the tenth, so they seem "
-            "to be stacked alphabetically, with B8A last; give --bands (2,3,4,13,11,12 are then "
-            "BLUE, GREEN, RED, NIR_NARROW, SWIR_1 and SWIR_2)"
-        )
