@@ -211,8 +211,11 @@ def test_a_lost_triton_is_unavailable_until_it_is_back_with_whatever_it_serves(p
             try:
                 async with held_up(probe, engine) as holder:
                     server.kill()
-                    with pytest.raises(errors.UnavailableError, match="does not answer"):
+                    with pytest.raises(errors.ReplicaLostError, match="does not answer"):
                         await holder
+                with pytest.raises(errors.UnavailableError) as refusal:
+                    await echo(engine, 0)
+                assert refusal.type is errors.UnavailableError  # It costs the prompt no restart.
                 assert not await engine.is_ready()
                 (probe.version / "fingerprint").write_text("second")
             finally:

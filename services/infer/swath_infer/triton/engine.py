@@ -16,6 +16,7 @@ from swath.errors import (
     DeadlineError,
     InvalidInputError,
     NotFoundError,
+    ReplicaLostError,
     SetupError,
     SwathError,
     UnavailableError,
@@ -102,24 +103,18 @@ class TritonEngine:
     async def infer(self, request: InferRequest) -> InferResponse:
         """A prompt that finds Triton lost is sent once more, if it can be reached again."""
         data = request.SerializeToString()
-        for attempts_left in (1, 0):
-            session = self._session or await asyncio.shield(self._open())
-            try:
-                answer = await self._call(data, session.region, self._prompt_seconds)
-                return InferResponse.FromString(answer)
-            except InferenceServerException as failure:
-                error = wire.find_error(failure.message() or "")
-                # Another fingerprint is a SetupError: what Triton serves has to be read again.
-                if error is None or isinstance(error, SetupError):
-                    self._drop(session)
-                if error is not None:
-                    raise error from None
-                if _status(failure) == "DEADLINE_EXCEEDED":
-                    late = f"{self._label} held a prompt for {self._prompt_seconds} s"
-                    raise DeadlineError(f"{late} (limits.prompt_seconds)") from None
-                if not attempts_left:
-                    raise self._lost(failure) from None
-        raise AssertionError
+        session = await self._current_session()
+        try:
+            return await self._send(data, session)
+        except UnavailableError as error:
+            if session is self._session:  # The model's own error.
+                raise
+            lost = error.message
+        try:
+            return await self._send(data, await self._current_session())
+        except UnavailableError:
+            # The prompt may be what ends Triton, so it must not be offered to every replica.
+            raise ReplicaLostError(lost) from None
 
     async def is_ready(self) -> bool:
         if self._session is None:
@@ -145,6 +140,23 @@ class TritonEngine:
         finally:
             if self._server:
                 await asyncio.to_thread(self._server.close)
+
+    async def _current_session(self) -> _Session:
+        return self._session or await asyncio.shield(self._open())
+
+    async def _send(self, data: bytes, session: _Session) -> InferResponse:
+        try:
+            answer = await self._call(data, session.region, self._prompt_seconds)
+        except InferenceServerException as failure:
+            error = wire.find_error(failure.message() or "")
+            # Another fingerprint is a SetupError: what Triton serves has to be read again.
+            if error is None or isinstance(error, SetupError):
+                self._drop(session)
+            if error is None and _status(failure) == "DEADLINE_EXCEEDED":
+                late = f"{self._label} held a prompt for {self._prompt_seconds} s"
+                error = DeadlineError(f"{late} (limits.prompt_seconds)")
+            raise error or self._lost(failure) from None
+        return InferResponse.FromString(answer)
 
     def _start_server(self, source: str, options: TritonOptions, config: Config) -> None:
         wheel = find_wheel(options.install_dir, config)
