@@ -7,6 +7,7 @@ images:
   - {name: swath, newName: swath, newTag: 0.1.0}
   - {name: swath-triton, newName: swath-triton, newTag: 0.1.0}
 patches:
+  - path: gateway.yaml
   - path: infer.yaml
 configMapGenerator:
   - name: swath-infer
