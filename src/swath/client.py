@@ -11,10 +11,11 @@ from swath.channels import Peer
 from swath.concurrency import task_group
 from swath.config import Config, load_config
 from swath.errors import ReplicaLostError
+from swath.files import MAIN_FILE
 from swath.replicas import ReplicaPool
 from swath.runner import AsyncRunner
 from swath.stages import Send
-from swath.uploads import send_uploads
+from swath.uploads import is_small, send_uploads
 from swath.v1.gateway_pb2 import (
     ListModelsRequest,
     ListModelsResponse,
@@ -25,6 +26,7 @@ from swath.v1.gateway_pb2 import (
 )
 from swath.v1.preprocess_pb2 import ReportCacheRequest, ReportCacheResponse
 from swath.v1.request_pb2 import IOProcessorRequest, IOProcessorResponse
+from swath.v1.stream_pb2 import ResultChunk
 
 _SERVICE = "/swath.v1.Gateway"
 
@@ -61,6 +63,17 @@ class AsyncClient(AsyncRunner):
         uploads: Sequence[Path],
         send: Send[ProcessStreamResponse],
     ) -> IOProcessorResponse:
+        if is_small(request, uploads):
+            response = await self._gateways.unary(
+                f"{_SERVICE}/Process", request, IOProcessorResponse
+            )
+            for name in sorted(response.files, key=lambda name: name != MAIN_FILE):
+                if not (file := response.files[name]).destination:
+                    await send(
+                        ProcessStreamResponse(chunk=ResultChunk(name=name, data=file.content))
+                    )
+                    file.content = b""
+            return response
         for _ in range(self.config.limits.restarts):
             with suppress(ReplicaLostError):
                 return await self._stream(request, uploads, send)

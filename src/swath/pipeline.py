@@ -11,7 +11,7 @@ from typing import Any
 from swath import metrics, plugins, rpc
 from swath.access import Access
 from swath.blocking import BlockingRunner
-from swath.config import DEFAULT_MODEL, Config, ModelConfig, ProcessorConfig, load_config
+from swath.config import DEFAULT_MODEL, Config, ProcessorConfig, load_config
 from swath.errors import (
     InvalidInputError,
     LimitError,
@@ -110,7 +110,8 @@ class AsyncPipeline(AsyncRunner):
         if not request.WhichOneof("payload"):
             raise InvalidInputError("the request has no payload, such as `raster`")
         model = await self._model(request.model)
-        configured = self.config.models.get(model.name, ModelConfig()).processor
+        settings = self.config.models.get(model.name)
+        configured = settings.processor if settings else ""
         # No other processor takes tensors, whatever the model's own one is.
         own = "tensors" if request.HasField("tensors") else configured or model.default_processor
         name = request.processor or own

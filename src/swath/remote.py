@@ -9,7 +9,7 @@ from swath.concurrency import task_group
 from swath.config import Config
 from swath.replicas import ReplicaPool
 from swath.stages import Send
-from swath.uploads import send_uploads
+from swath.uploads import is_small, send_uploads
 from swath.v1.infer_pb2 import (
     DescribeModelsRequest,
     DescribeModelsResponse,
@@ -17,11 +17,19 @@ from swath.v1.infer_pb2 import (
     InferResponse,
 )
 from swath.v1.model_pb2 import ModelInfo
-from swath.v1.postprocess_pb2 import FoldRequest, FoldResponse, FoldStart
+from swath.v1.postprocess_pb2 import (
+    FoldRequest,
+    FoldResponse,
+    FoldStart,
+    FoldWholeRequest,
+    FoldWholeResponse,
+)
 from swath.v1.preprocess_pb2 import (
     PrepareRequest,
     PrepareResponse,
     PrepareStart,
+    PrepareWholeRequest,
+    PrepareWholeResponse,
     ReportCacheRequest,
     ReportCacheResponse,
 )
@@ -53,6 +61,11 @@ class RemotePreprocess(_Remote):
     async def prepare(
         self, start: PrepareStart, uploads: Sequence[Path], send: Send[PrepareResponse]
     ) -> None:
+        if is_small(start.request, uploads):
+            method, request = "/swath.v1.Preprocess/PrepareWhole", PrepareWholeRequest(start=start)
+            for part in (await self._replicas.unary(method, request, PrepareWholeResponse)).parts:
+                await send(part)
+            return
         async with self._replicas.stream("/swath.v1.Preprocess/Prepare", PrepareResponse) as stream:
             await stream.write(PrepareRequest(start=start))
             await send_uploads(uploads, PrepareRequest, stream.write)
@@ -105,6 +118,13 @@ class RemotePostprocess(_Remote):
     async def fold(
         self, start: FoldStart, outputs: AsyncIterator[FoldRequest], send: Send[ResultChunk]
     ) -> IOProcessorResponse:
+        if start.plan.prompt_count <= 1:
+            request = FoldWholeRequest(start=start, outputs=[one.output async for one in outputs])
+            method = "/swath.v1.Postprocess/FoldWhole"
+            whole = await self._replicas.unary(method, request, FoldWholeResponse)
+            for chunk in whole.chunks:
+                await send(chunk)
+            return whole.response
         async with (
             self._replicas.stream("/swath.v1.Postprocess/Fold", FoldResponse) as stream,
             task_group() as tasks,

@@ -14,8 +14,14 @@ from swath.files import CHUNK_BYTES
 from swath.scratch import scratch_folder
 from swath.v1.gateway_pb2 import ProcessStreamRequest
 from swath.v1.preprocess_pb2 import PrepareRequest
+from swath.v1.request_pb2 import IOProcessorRequest
 
 UploadMessage: TypeAlias = ProcessStreamRequest | PrepareRequest
+
+
+def is_small(request: IOProcessorRequest, uploads: Sequence[Path]) -> bool:
+    """Whether a job is better off without a stream. A scene can be huge, whatever its request."""
+    return not uploads and request.HasField("text") and request.ByteSize() <= CHUNK_BYTES
 
 
 async def send_uploads(

@@ -31,6 +31,7 @@ def run_service(
 
         def ready(ports: dict[str, int]) -> None:
             gc.freeze()  # Or each full collection would walk every module, and stall all calls.
+            gc.set_threshold(10_000)
             stop.is_serving = True
             on_ready(ports)
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+import uvloop
+
 
 class Stop:
     """SIGTERM drains, once there can be jobs. Before that, and on Ctrl-C, it stops at once."""
@@ -36,4 +38,4 @@ def run_until_stopped(work: Callable[[Stop], Coroutine[Any, Any, None]]) -> None
         await work(Stop())
 
     with suppress(asyncio.CancelledError):
-        asyncio.run(main())
+        uvloop.run(main())

@@ -68,4 +68,4 @@ def test_every_key_is_documented():
         if isinstance(kind, type) and issubclass(kind, BaseModel)
     ]
     keys = {key for section in sections for key in section.model_fields}
-    assert keys - set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", page)))) == set()
+    assert keys - set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", page)))) == set()

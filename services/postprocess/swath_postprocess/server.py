@@ -8,7 +8,7 @@ from swath.errors import InvalidInputError
 from swath.serving.calls import Call
 from swath.serving.service import Service
 from swath.v1 import postprocess_pb2
-from swath.v1.postprocess_pb2 import FoldRequest, FoldResponse
+from swath.v1.postprocess_pb2 import FoldRequest, FoldResponse, FoldWholeRequest, FoldWholeResponse
 from swath_postprocess.stage import STAGE, LocalPostprocess
 
 
@@ -19,7 +19,7 @@ class PostprocessService(Service):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._stage = LocalPostprocess(config, Access(config.allow))
-        self.handlers = {"Fold": self._fold}
+        self.handlers = {"Fold": self._fold, "FoldWhole": self._fold_whole}
 
     async def start(self) -> dict[str, int]:
         await self._stage.start()
@@ -43,3 +43,11 @@ class PostprocessService(Service):
                 first.start, outputs(), lambda chunk: call.write(FoldResponse(chunk=chunk))
             )
         await call.write(FoldResponse(response=response))
+
+    async def _fold_whole(self, call: Call) -> FoldWholeResponse:
+        whole = FoldWholeResponse()
+        with self.job():
+            request = await call.read(FoldWholeRequest)
+            keep = self.collector(whole.chunks.append)
+            whole.response.CopyFrom(await self._stage.fold_whole(request, keep))
+        return whole

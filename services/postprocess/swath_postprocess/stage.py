@@ -1,7 +1,8 @@
 """The postprocess stage in this process: messages into a plugin, its result and files out."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from google.protobuf import any_pb2, descriptor_pool, message_factory
@@ -18,7 +19,7 @@ from swath.plugins import Folded, Output, PostprocessJob, Postprocessor
 from swath.scratch import scratch_folder
 from swath.stages import Send
 from swath.tensors import decode_all
-from swath.v1.postprocess_pb2 import FoldRequest, FoldStart
+from swath.v1.postprocess_pb2 import FoldRequest, FoldStart, FoldWholeRequest
 from swath.v1.request_pb2 import IOProcessorResponse
 from swath.v1.stream_pb2 import ResultChunk
 from swath_postprocess.destinations import Destinations
@@ -48,13 +49,24 @@ class LocalPostprocess:
     async def fold(
         self, start: FoldStart, outputs: AsyncIterator[FoldRequest], send: Send[ResultChunk]
     ) -> IOProcessorResponse:
-        return await self._threads.run(lambda bridge: self._work(start, outputs, send, bridge))
+        return await self._threads.run(
+            lambda bridge: self._work(
+                start, bridge.receive(outputs), partial(bridge.send, send), bridge
+            )
+        )
+
+    async def fold_whole(
+        self, request: FoldWholeRequest, keep: Callable[[ResultChunk], None]
+    ) -> IOProcessorResponse:
+        """`keep` is called on the job's thread, which spares it the event loop."""
+        outputs = (FoldRequest(output=output) for output in request.outputs)
+        return await self._threads.run(partial(self._work, request.start, outputs, keep))
 
     def _work(
         self,
         start: FoldStart,
-        messages: AsyncIterator[FoldRequest],
-        send: Send[ResultChunk],
+        messages: Iterator[FoldRequest],
+        emit: Callable[[ResultChunk], None],
         bridge: Bridge,
     ) -> IOProcessorResponse:
         with (
@@ -73,7 +85,7 @@ class LocalPostprocess:
                 scratch=scratch,
                 cancelled=bridge.cancelled,
             )
-            outputs = _outputs(bridge.receive(messages), start.plan.prompt_count)
+            outputs = _outputs(messages, start.plan.prompt_count)
             folded = self._plugins[start.postprocessor].fold(job, outputs)
             deque(outputs, maxlen=0)  # Nothing is delivered for a job that did not reach its end.
             job.check_cancelled()
@@ -84,7 +96,8 @@ class LocalPostprocess:
                 response.files[name].size_bytes = folded.files[name].stat().st_size
                 response.files[name].destination = delivered.get(name, "")
                 if name not in delivered:
-                    _send_file(name, folded.files[name], send, bridge)
+                    _emit_file(name, folded.files[name], emit)
+            bridge.flush()
         response.timings.postprocess_seconds = bridge.busy_seconds
         return response
 
@@ -120,7 +133,6 @@ def _response(folded: Folded, plugin: str) -> IOProcessorResponse:
     return response
 
 
-def _send_file(name: str, path: Path, send: Send[ResultChunk], bridge: Bridge) -> None:
+def _emit_file(name: str, path: Path, emit: Callable[[ResultChunk], None]) -> None:
     for number, data in enumerate(read_chunks(path)):
-        bridge.send(send, ResultChunk(name=name, offset_bytes=number * CHUNK_BYTES, data=data))
-    bridge.flush()
+        emit(ResultChunk(name=name, offset_bytes=number * CHUNK_BYTES, data=data))

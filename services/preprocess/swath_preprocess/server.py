@@ -7,7 +7,13 @@ from swath.serving.calls import Call
 from swath.serving.service import Service
 from swath.uploads import Spool
 from swath.v1 import preprocess_pb2
-from swath.v1.preprocess_pb2 import PrepareRequest, ReportCacheRequest, ReportCacheResponse
+from swath.v1.preprocess_pb2 import (
+    PrepareRequest,
+    PrepareWholeRequest,
+    PrepareWholeResponse,
+    ReportCacheRequest,
+    ReportCacheResponse,
+)
 from swath_preprocess.stage import STAGE, LocalPreprocess
 
 
@@ -19,7 +25,11 @@ class PreprocessService(Service):
         super().__init__(config)
         self._stage = LocalPreprocess(config, Access(config.allow))
         self._spool = Spool(config)
-        self.handlers = {"Prepare": self._prepare, "ReportCache": self._report_cache}
+        self.handlers = {
+            "Prepare": self._prepare,
+            "PrepareWhole": self._prepare_whole,
+            "ReportCache": self._report_cache,
+        }
 
     @property
     def message_bytes(self) -> int:
@@ -42,6 +52,13 @@ class PreprocessService(Service):
             async with self._spool.receive(lambda: call.read(PrepareRequest)) as uploads:
                 call.idle_seconds = self.job_idle_seconds
                 await self._stage.prepare(first.start, uploads, call.write)
+
+    async def _prepare_whole(self, call: Call) -> PrepareWholeResponse:
+        whole = PrepareWholeResponse()
+        with self.job():
+            start = (await call.read(PrepareWholeRequest)).start
+            await self._stage.prepare_whole(start, self.collector(whole.parts.append))
+        return whole
 
     async def _report_cache(self, call: Call) -> ReportCacheResponse:
         return await self._stage.report_cache(await call.read(ReportCacheRequest))

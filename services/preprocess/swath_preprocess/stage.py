@@ -1,7 +1,8 @@
 """The preprocess stage in this process: a plugin's plan and prompts, as messages."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict
@@ -48,11 +49,13 @@ class LocalPreprocess:
     async def prepare(
         self, start: PrepareStart, uploads: Sequence[Path], send: Send[PrepareResponse]
     ) -> None:
-        try:
-            busy = await self._threads.run(lambda bridge: self._work(start, uploads, send, bridge))
-        finally:
-            self._count_look_ups()
-        await send(PrepareResponse(end=End(busy_seconds=busy)))
+        await send(await self._run(start, uploads, lambda bridge: partial(bridge.send, send)))
+
+    async def prepare_whole(
+        self, start: PrepareStart, keep: Callable[[PrepareResponse], None]
+    ) -> None:
+        """`keep` is called on the job's thread, which spares it the event loop."""
+        keep(await self._run(start, (), lambda _: keep))
 
     async def report_cache(self, request: ReportCacheRequest) -> ReportCacheResponse:
         now, before = self._cache.stats(), self._at_reset
@@ -63,11 +66,26 @@ class LocalPreprocess:
             hits=now.hits - before.hits, misses=now.misses - before.misses, size_bytes=now.bytes
         )
 
+    async def _run(
+        self,
+        start: PrepareStart,
+        uploads: Sequence[Path],
+        outlet: Callable[[Bridge], Callable[[PrepareResponse], None]],
+    ) -> PrepareResponse:
+        """Gives the end marker, after the outlet has had the plan and the prompts."""
+        try:
+            busy = await self._threads.run(
+                lambda bridge: self._work(start, uploads, outlet(bridge), bridge)
+            )
+        finally:
+            self._count_look_ups()
+        return PrepareResponse(end=End(busy_seconds=busy))
+
     def _work(
         self,
         start: PrepareStart,
         uploads: Sequence[Path],
-        send: Send[PrepareResponse],
+        emit: Callable[[PrepareResponse], None],
         bridge: Bridge,
     ) -> float:
         with blame(STAGE), scratch_folder(self._config.scratch_dir) as scratch:
@@ -87,7 +105,8 @@ class LocalPreprocess:
             items = self._plugins[start.preprocessor].prepare(job)
             with bridge.counting(STAGE), closing(_messages(items, start.preprocessor)) as messages:
                 for message in messages:
-                    bridge.send(send, message)
+                    job.check_cancelled()
+                    emit(message)
                 bridge.flush()
         return bridge.busy_seconds
 

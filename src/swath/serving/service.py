@@ -1,15 +1,18 @@
 """What a service gives to the server that runs it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import Message
 
 from swath import metrics
 from swath.config import Config
-from swath.errors import ExhaustedError
+from swath.errors import ExhaustedError, LimitError
 from swath.serving.calls import Handler
+
+Part = TypeVar("Part", bound=Message)
 
 
 class Service:
@@ -56,3 +59,16 @@ class Service:
                 yield
         finally:
             self._jobs -= 1
+
+    def collector(self, keep: Callable[[Part], object]) -> Callable[[Part], None]:
+        """Gathers what a stage would stream, for as long as it fits in one message."""
+        room = int(self.config.limits.prompt_bytes)
+
+        def collect(part: Part) -> None:
+            nonlocal room
+            room -= part.ByteSize()
+            if room < 0:
+                raise LimitError("the reply is too large for one message (limits.prompt_bytes)")
+            keep(part)
+
+        return collect

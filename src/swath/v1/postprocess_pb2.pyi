@@ -26,6 +26,66 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class FoldWholeRequest(_message.Message):
+    """A small job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def start(self) -> Global___FoldStart:
+        """As on a stream."""
+
+    @_builtins.property
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Output]:
+        """One for each prompt."""
+
+    def __init__(
+        self,
+        *,
+        start: Global___FoldStart | None = ...,
+        outputs: _abc.Iterable[Global___Output] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outputs", b"outputs", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FoldWholeRequest: _TypeAlias = FoldWholeRequest  # noqa: Y015
+
+@_typing.final
+class FoldWholeResponse(_message.Message):
+    """All that its stream would have given."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNKS_FIELD_NUMBER: _builtins.int
+    RESPONSE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def chunks(self) -> _containers.RepeatedCompositeFieldContainer[_stream_pb2.ResultChunk]:
+        """The files that go back to the client."""
+
+    @_builtins.property
+    def response(self) -> _request_pb2.IOProcessorResponse:
+        """As on a stream."""
+
+    def __init__(
+        self,
+        *,
+        chunks: _abc.Iterable[_stream_pb2.ResultChunk] | None = ...,
+        response: _request_pb2.IOProcessorResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "response", b"response"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FoldWholeResponse: _TypeAlias = FoldWholeResponse  # noqa: Y015
+
+@_typing.final
 class FoldRequest(_message.Message):
     """One message to the postprocess stage."""
 

@@ -40,6 +40,11 @@ class PostprocessStub:
                 request_serializer=swath_dot_v1_dot_postprocess__pb2.FoldRequest.SerializeToString,
                 response_deserializer=swath_dot_v1_dot_postprocess__pb2.FoldResponse.FromString,
                 _registered_method=True)
+        self.FoldWhole = channel.unary_unary(
+                '/swath.v1.Postprocess/FoldWhole',
+                request_serializer=swath_dot_v1_dot_postprocess__pb2.FoldWholeRequest.SerializeToString,
+                response_deserializer=swath_dot_v1_dot_postprocess__pb2.FoldWholeResponse.FromString,
+                _registered_method=True)
 
 
 class PostprocessServicer:
@@ -54,6 +59,13 @@ class PostprocessServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FoldWhole(self, request, context):
+        """The same in one message each way, which costs a third as much. For a job of one prompt.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PostprocessServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -61,6 +73,11 @@ def add_PostprocessServicer_to_server(servicer, server):
                     servicer.Fold,
                     request_deserializer=swath_dot_v1_dot_postprocess__pb2.FoldRequest.FromString,
                     response_serializer=swath_dot_v1_dot_postprocess__pb2.FoldResponse.SerializeToString,
+            ),
+            'FoldWhole': grpc.unary_unary_rpc_method_handler(
+                    servicer.FoldWhole,
+                    request_deserializer=swath_dot_v1_dot_postprocess__pb2.FoldWholeRequest.FromString,
+                    response_serializer=swath_dot_v1_dot_postprocess__pb2.FoldWholeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -91,6 +108,33 @@ class Postprocess:
             '/swath.v1.Postprocess/Fold',
             swath_dot_v1_dot_postprocess__pb2.FoldRequest.SerializeToString,
             swath_dot_v1_dot_postprocess__pb2.FoldResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FoldWhole(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/swath.v1.Postprocess/FoldWhole',
+            swath_dot_v1_dot_postprocess__pb2.FoldWholeRequest.SerializeToString,
+            swath_dot_v1_dot_postprocess__pb2.FoldWholeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class PostprocessStub:
     """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response.
     It sends the header `swath-accepted`, as `Preprocess.Prepare` does.
     """
+    FoldWhole: _grpc.UnaryUnaryMultiCallable[_postprocess_pb2.FoldWholeRequest, _postprocess_pb2.FoldWholeResponse]
+    """The same in one message each way, which costs a third as much. For a job of one prompt."""
 
 @_typing.type_check_only
 class PostprocessAsyncStub(PostprocessStub):
@@ -47,6 +49,8 @@ class PostprocessAsyncStub(PostprocessStub):
     """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response.
     It sends the header `swath-accepted`, as `Preprocess.Prepare` does.
     """
+    FoldWhole: _aio.UnaryUnaryMultiCallable[_postprocess_pb2.FoldWholeRequest, _postprocess_pb2.FoldWholeResponse]  # type: ignore[assignment]
+    """The same in one message each way, which costs a third as much. For a job of one prompt."""
 
 class PostprocessServicer(metaclass=_abc_1.ABCMeta):
     """The stage that folds outputs into a result."""
@@ -60,5 +64,13 @@ class PostprocessServicer(metaclass=_abc_1.ABCMeta):
         """Takes a start, the outputs in prompt order and an end; gives any file chunks and the response.
         It sends the header `swath-accepted`, as `Preprocess.Prepare` does.
         """
+
+    @_abc_1.abstractmethod
+    def FoldWhole(
+        self,
+        request: _postprocess_pb2.FoldWholeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_postprocess_pb2.FoldWholeResponse, _abc.Awaitable[_postprocess_pb2.FoldWholeResponse]]:
+        """The same in one message each way, which costs a third as much. For a job of one prompt."""
 
 def add_PostprocessServicer_to_server(servicer: PostprocessServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -25,6 +25,54 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class PrepareWholeRequest(_message.Message):
+    """A small job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def start(self) -> Global___PrepareStart:
+        """As on a stream."""
+
+    def __init__(
+        self,
+        *,
+        start: Global___PrepareStart | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PrepareWholeRequest: _TypeAlias = PrepareWholeRequest  # noqa: Y015
+
+@_typing.final
+class PrepareWholeResponse(_message.Message):
+    """All that its stream would have given."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___PrepareResponse]:
+        """The plan, the prompts and the end."""
+
+    def __init__(
+        self,
+        *,
+        parts: _abc.Iterable[Global___PrepareResponse] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PrepareWholeResponse: _TypeAlias = PrepareWholeResponse  # noqa: Y015
+
+@_typing.final
 class ReportCacheRequest(_message.Message):
     """Asks about the processing cache."""
 

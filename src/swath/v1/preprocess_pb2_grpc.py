@@ -40,6 +40,11 @@ class PreprocessStub:
                 request_serializer=swath_dot_v1_dot_preprocess__pb2.PrepareRequest.SerializeToString,
                 response_deserializer=swath_dot_v1_dot_preprocess__pb2.PrepareResponse.FromString,
                 _registered_method=True)
+        self.PrepareWhole = channel.unary_unary(
+                '/swath.v1.Preprocess/PrepareWhole',
+                request_serializer=swath_dot_v1_dot_preprocess__pb2.PrepareWholeRequest.SerializeToString,
+                response_deserializer=swath_dot_v1_dot_preprocess__pb2.PrepareWholeResponse.FromString,
+                _registered_method=True)
         self.ReportCache = channel.unary_unary(
                 '/swath.v1.Preprocess/ReportCache',
                 request_serializer=swath_dot_v1_dot_preprocess__pb2.ReportCacheRequest.SerializeToString,
@@ -60,6 +65,13 @@ class PreprocessServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PrepareWhole(self, request, context):
+        """The same in one message each way, which costs a third as much. For a small job with no uploads.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReportCache(self, request, context):
         """Reports on this replica's processing cache, and can empty it.
         """
@@ -74,6 +86,11 @@ def add_PreprocessServicer_to_server(servicer, server):
                     servicer.Prepare,
                     request_deserializer=swath_dot_v1_dot_preprocess__pb2.PrepareRequest.FromString,
                     response_serializer=swath_dot_v1_dot_preprocess__pb2.PrepareResponse.SerializeToString,
+            ),
+            'PrepareWhole': grpc.unary_unary_rpc_method_handler(
+                    servicer.PrepareWhole,
+                    request_deserializer=swath_dot_v1_dot_preprocess__pb2.PrepareWholeRequest.FromString,
+                    response_serializer=swath_dot_v1_dot_preprocess__pb2.PrepareWholeResponse.SerializeToString,
             ),
             'ReportCache': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportCache,
@@ -109,6 +126,33 @@ class Preprocess:
             '/swath.v1.Preprocess/Prepare',
             swath_dot_v1_dot_preprocess__pb2.PrepareRequest.SerializeToString,
             swath_dot_v1_dot_preprocess__pb2.PrepareResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PrepareWhole(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/swath.v1.Preprocess/PrepareWhole',
+            swath_dot_v1_dot_preprocess__pb2.PrepareWholeRequest.SerializeToString,
+            swath_dot_v1_dot_preprocess__pb2.PrepareWholeResponse.FromString,
             options,
             channel_credentials,
             insecure,

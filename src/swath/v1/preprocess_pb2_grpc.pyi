@@ -38,6 +38,8 @@ class PreprocessStub:
     The header `swath-accepted` must be sent as soon as the call is admitted: the orchestrator
     writes nothing until then.
     """
+    PrepareWhole: _grpc.UnaryUnaryMultiCallable[_preprocess_pb2.PrepareWholeRequest, _preprocess_pb2.PrepareWholeResponse]
+    """The same in one message each way, which costs a third as much. For a small job with no uploads."""
     ReportCache: _grpc.UnaryUnaryMultiCallable[_preprocess_pb2.ReportCacheRequest, _preprocess_pb2.ReportCacheResponse]
     """Reports on this replica's processing cache, and can empty it."""
 
@@ -51,6 +53,8 @@ class PreprocessAsyncStub(PreprocessStub):
     The header `swath-accepted` must be sent as soon as the call is admitted: the orchestrator
     writes nothing until then.
     """
+    PrepareWhole: _aio.UnaryUnaryMultiCallable[_preprocess_pb2.PrepareWholeRequest, _preprocess_pb2.PrepareWholeResponse]  # type: ignore[assignment]
+    """The same in one message each way, which costs a third as much. For a small job with no uploads."""
     ReportCache: _aio.UnaryUnaryMultiCallable[_preprocess_pb2.ReportCacheRequest, _preprocess_pb2.ReportCacheResponse]  # type: ignore[assignment]
     """Reports on this replica's processing cache, and can empty it."""
 
@@ -67,6 +71,14 @@ class PreprocessServicer(metaclass=_abc_1.ABCMeta):
         The header `swath-accepted` must be sent as soon as the call is admitted: the orchestrator
         writes nothing until then.
         """
+
+    @_abc_1.abstractmethod
+    def PrepareWhole(
+        self,
+        request: _preprocess_pb2.PrepareWholeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_preprocess_pb2.PrepareWholeResponse, _abc.Awaitable[_preprocess_pb2.PrepareWholeResponse]]:
+        """The same in one message each way, which costs a third as much. For a small job with no uploads."""
 
     @_abc_1.abstractmethod
     def ReportCache(
