@@ -3,18 +3,22 @@
 import asyncio
 import heapq
 import itertools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from typing import TypeAlias
 
 from swath import metrics
+from swath.budget import Budget
 from swath.config import Limits
 from swath.errors import ExhaustedError
+from swath.serving.calls import Call, Request
+
+# A caller that is slower than this keeps no one else from being read.
+_READER_SECONDS = 1
 
 
-@dataclass(eq=False)
-class Place:
-    held_bytes: int = 0
+Hold: TypeAlias = Callable[[int], None]
+"""Counts more bytes against the job that has a place."""
 
 
 class Admission:
@@ -23,36 +27,41 @@ class Admission:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._places = 0
-        self._held_bytes = 0
+        self._memory = Budget(limits.request_bytes, "limits.request_bytes")
         self._running = 0
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
+        self._readers = asyncio.Semaphore(max(limits.request_bytes // limits.message_bytes, 1))
         self._jobs = metrics.JOBS.labels("gateway")
 
     @contextmanager
-    def place(self) -> Iterator[Place]:
+    def place(self) -> Iterator[Hold]:
         if self._places >= self._limits.jobs + self._limits.waiting_jobs:
             raise ExhaustedError(
                 f"{self._places} jobs are running or waiting (limits.jobs, limits.waiting_jobs); "
                 "try again later"
             )
-        place = Place()
         self._places += 1
         try:
-            yield place
+            with self._memory.share() as hold:
+                yield hold
         finally:
             self._places -= 1
-            self._held_bytes -= place.held_bytes
 
-    def hold(self, place: Place, size_bytes: int) -> None:
-        """A request that is alone always fits, so that none is refused for ever."""
-        others = self._held_bytes - place.held_bytes
-        if others and self._held_bytes + size_bytes > self._limits.request_bytes:
-            raise ExhaustedError(
-                f"other requests hold {others} bytes (limits.request_bytes); try again later"
-            )
-        place.held_bytes += size_bytes
-        self._held_bytes += size_bytes
+    async def read(self, hold: Hold, call: Call, kind: type[Request]) -> Request:
+        """A message's size is known only once it is in memory, so few are read at a time."""
+        await self._readers.acquire()
+        reading = asyncio.create_task(call.read(kind))
+        try:
+            try:
+                await asyncio.wait([reading], timeout=_READER_SECONDS)
+            finally:
+                self._readers.release()
+            request = await reading
+        finally:
+            reading.cancel()
+        hold(call.read_bytes)
+        return request
 
     @asynccontextmanager
     async def turn(self, priority: int) -> AsyncIterator[None]:

@@ -16,11 +16,12 @@ from swath.errors import (
     LimitError,
     NotFoundError,
     SwathError,
+    UnavailableError,
 )
 from swath.pipeline import AsyncPipeline
 from swath.serving import security
 from swath.serving.calls import observed
-from swath_gateway.admission import Admission, Place
+from swath_gateway.admission import Admission, Hold
 from swath_gateway.pooling.exchange import exchange_for
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -46,6 +47,7 @@ class HttpFront:
         self._admission = admission
         self._runner: web.ServerRunner | None = None
         self._calls: set[asyncio.Task[Any]] = set()
+        self._is_draining = False
         self._routes: dict[tuple[str, str], Handler] = {
             ("POST", "/pooling"): self._pooling,
             ("GET", "/health"): self._health,
@@ -62,7 +64,7 @@ class HttpFront:
             auto_decompress=False,
             keepalive_timeout=self._config.limits.idle_seconds,
         )
-        self._runner = web.ServerRunner(handler, shutdown_timeout=server.drain_seconds)
+        self._runner = web.ServerRunner(handler, shutdown_timeout=1)
         await self._runner.setup()
         tls = security.ssl_context(server.tls) if server.tls else None
         await web.TCPSite(self._runner, server.host, port, ssl_context=tls).start()
@@ -70,6 +72,12 @@ class HttpFront:
 
     async def drain(self) -> None:
         if self._runner:
+            # aiohttp's own shutdown stops reading the requests that are still arriving.
+            self._is_draining = True
+            for site in self._runner.sites:
+                await site.stop()
+            if self._calls:
+                await asyncio.wait(set(self._calls), timeout=self._config.server.drain_seconds)
             await self._runner.cleanup()
 
     async def close(self) -> None:
@@ -86,6 +94,8 @@ class HttpFront:
                 "gateway", request.path if route in self._routes else "any", headers, None
             ):
                 security.check_token(self._config.server, headers.get("authorization", ""))
+                if self._is_draining:
+                    raise UnavailableError("this gateway is stopping; try again")
                 if route not in self._routes:
                     known = ", ".join(" ".join(known) for known in self._routes)
                     raise NotFoundError(f"there is no such route; there are {known}")
@@ -100,8 +110,8 @@ class HttpFront:
         # A web page can post other types to a loopback port without asking first.
         if request.content_type != "application/json":
             raise InvalidInputError("send JSON, with the header Content-Type: application/json")
-        with self._admission.place() as place:
-            body = await self._body(request, place)
+        with self._admission.place() as hold:
+            body = await self._body(request, hold)
             label = request.headers.get("X-Request-Id")
             exchange = await asyncio.to_thread(exchange_for, body, label, self._config)
             del body
@@ -112,13 +122,16 @@ class HttpFront:
             await self._write(request, response, memoryview(reply.body))
             return response
 
-    async def _body(self, request: web.Request, place: Place) -> bytearray:
+    async def _body(self, request: web.Request, hold: Hold) -> bytearray:
         most = self._config.limits.message_bytes * 4 // 3  # Files come in base64.
         body = bytearray()
+        is_asking = request.headers.get("Expect", "").lower() == "100-continue"
+        if is_asking and (request.content_length or 0) <= most and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         while max(len(body), request.content_length or 0) <= most:
             if not (data := await self._patiently(request.content.readany(), "sent")):
                 return body
-            self._admission.hold(place, len(data))
+            hold(len(data))
             body += data
         raise LimitError(
             f"the request is over {most} bytes (limits.message_bytes, in base64); "

@@ -82,9 +82,8 @@ class GatewayService(Service):
                     stage=self.stage,
                 )
 
-        with self._admission.place() as place:
-            request = await call.read(IOProcessorRequest)
-            self._admission.hold(place, call.read_bytes)
+        with self._admission.place() as hold:
+            request = await self._admission.read(hold, call, IOProcessorRequest)
             async with self._admission.turn(request.priority):
                 response = await self._pipeline.process(request, (), collect)
         for name, content in contents.items():
@@ -92,12 +91,11 @@ class GatewayService(Service):
         return response
 
     async def _process_stream(self, call: Call) -> None:
-        with self._admission.place() as place:
+        with self._admission.place() as hold:
             await call.accept()
-            first = await call.read(ProcessStreamRequest)
+            first = await self._admission.read(hold, call, ProcessStreamRequest)
             if not first.HasField("request"):
                 raise InvalidInputError("the stream's first message must be `request`")
-            self._admission.hold(place, call.read_bytes)
             await self._pipeline.route(first.request)  # A wrong name costs no upload.
             async with (
                 self._spool.receive(lambda: call.read(ProcessStreamRequest)) as uploads,
@@ -107,9 +105,8 @@ class GatewayService(Service):
             await call.write(ProcessStreamResponse(response=response))
 
     async def _pool(self, call: Call) -> PoolResponse:
-        with self._admission.place() as place:
-            request = await call.read(PoolRequest)
-            self._admission.hold(place, call.read_bytes)
+        with self._admission.place() as hold:
+            request = await self._admission.read(hold, call, PoolRequest)
             async with self._admission.turn(request.priority):
                 return await self._pipeline.pool_request(request)
 

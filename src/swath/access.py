@@ -1,6 +1,7 @@
 """Which paths and URLs a job may touch."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote, urlsplit
@@ -15,6 +16,8 @@ from swath.errors import (
 )
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "s3": 0}
+# A colon that starts no port starts a password, which may hold "/" and "#" unescaped.
+_PASSWORD = re.compile(r"^([\w+.-]*://)[^/@:\[]*:(?!\d*(?:[/?#]|$))[^@]*@")
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,9 @@ class Access:
         real = Path(os.path.realpath(path))
         if any(real.is_relative_to(os.path.realpath(root)) for root in self.allow.paths):
             return real
+        shown = redact(str(path)) if ":/" in str(path) else str(path)  # A URL of another scheme.
         raise NotAllowedError(
-            f"the path {str(path)!r} is outside the folders that this server may use; "
+            f"the path {shown!r} is outside the folders that this server may use; "
             "upload the file, or start the server with --allow-path"
         )
 
@@ -67,6 +71,7 @@ def url_path(url: str) -> PurePosixPath:
 
 def redact(url: str) -> str:
     """The URL without its password and query, where signatures live."""
+    url = _PASSWORD.sub(r"\1", url)
     scheme, separator, rest = url.partition("?")[0].partition("#")[0].partition("://")
     authority, slash, path = rest.partition("/")
     return f"{scheme}{separator}{authority.rpartition('@')[2]}{slash}{path}"

@@ -101,8 +101,11 @@ class Channel:
             # A write that crosses the server's error gets a made-up status before the real one.
             await asyncio.sleep(0.1)
             code, details = await call.code(), await call.details() or ""
-        if stage := dict(tuple(await call.trailing_metadata() or ())).get(rpc.STAGE_KEY):
-            return error_for_status(code.name)(details.removeprefix(f"{stage}: "), stage=stage)
+        trailers = dict(tuple(await call.trailing_metadata() or ()))
+        if stage := trailers.get(rpc.STAGE_KEY):
+            is_lost = rpc.LOST_KEY in trailers and stage == self._peer.stage
+            kind = ReplicaLostError if is_lost else error_for_status(code.name)
+            return kind(details.removeprefix(f"{stage}: "), stage=stage)
         stage = self._peer.stage
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return DeadlineError(f"{self.target} did not finish in time", stage=stage)

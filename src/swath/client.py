@@ -49,7 +49,9 @@ class AsyncClient(AsyncRunner):
         super().__init__(config, reads_local_files=False)
         secret = load_config(client={"token": token}).client.token if token else config.client.token
         peer = Peer("gateway", config.client.tls, secret, rpc.PATIENT_KEEPALIVE)
-        self._gateways = ReplicaPool(peer, address.split(","), config.limits, patient=False)
+        self._gateways = ReplicaPool(
+            peer, address.replace(" ", "").split(","), config.limits, patient=False
+        )
 
     async def _start(self) -> None:
         await self._gateways.start()

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ByteSize,
@@ -39,12 +40,18 @@ DEFAULT_PORTS = {"gateway": 50051, "preprocess": 50061, "infer": 50062, "postpro
 
 def _as_list(value: object) -> object:
     """Lets one string stand for a list: its items are separated by commas."""
-    return [item.strip() for item in value.split(",") if item] if isinstance(value, str) else value
+    return (
+        [item.strip() for item in value.split(",") if item.strip()]
+        if isinstance(value, str)
+        else value
+    )
 
 
 def _as_token(value: object) -> object:
     """A token that was read from a file usually ends in a newline."""
-    text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+    text = value.get_secret_value() if isinstance(value, SecretStr) else value
+    if not isinstance(text, str):  # YAML reads 0123 as 83.
+        raise ValueError("a token must be text: put it in quotes")
     if not re.fullmatch(r"[!-~]+", text.strip()):
         raise ValueError("a token must be printable ASCII, with no spaces, and not empty")
     return text.strip()
@@ -53,7 +60,9 @@ def _as_token(value: object) -> object:
 Token = Annotated[SecretStr, BeforeValidator(_as_token)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
-Strings = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_as_list)]
+Word = Annotated[str, Field(min_length=1)]
+Strings = Annotated[tuple[Word, ...], NoDecode, BeforeValidator(_as_list)]
+HomePath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Section(BaseModel):
@@ -92,10 +101,10 @@ class StageConfig(Section):
 class ClientTls(Section):
     """PEM files for calling a server over TLS."""
 
-    ca: Path | None = None
+    ca: HomePath | None = None
     """Whom to trust; by default, the public authorities."""
-    cert: Path | None = None
-    key: Path | None = None
+    cert: HomePath | None = None
+    key: HomePath | None = None
     server_name: str = ""
     """The name that the server's certificate must hold; by default, the host in its address."""
 
@@ -103,9 +112,9 @@ class ClientTls(Section):
 class ServerTls(Section):
     """PEM files for serving over TLS."""
 
-    cert: Path
-    key: Path
-    client_ca: Path | None = None
+    cert: HomePath
+    key: HomePath
+    client_ca: HomePath | None = None
     """With this, every caller must show a certificate that it signed."""
 
 
@@ -154,7 +163,9 @@ class ClientConfig(Section):
 class Allow(Section):
     """What a server may read and write at a client's word."""
 
-    paths: Strings = ()
+    paths: Annotated[
+        Strings, AfterValidator(lambda paths: tuple(map(os.path.expanduser, paths)))
+    ] = ()
     urls: Strings = ()
     overwrite: bool = False
     """Lets a result replace a file that is already at its destination."""
@@ -213,9 +224,9 @@ class Config(BaseSettings):
     client: ClientConfig = ClientConfig()
     allow: Allow = Allow()
     limits: Limits = Limits()
-    cache_dir: Path = Field(default_factory=_user_cache)
+    cache_dir: HomePath = Field(default_factory=_user_cache)
     """Where models that are built on first use are kept."""
-    scratch_dir: Path = Field(default_factory=lambda: Path(tempfile.gettempdir()))
+    scratch_dir: HomePath = Field(default_factory=lambda: Path(tempfile.gettempdir()))
 
     @classmethod
     def settings_customise_sources(
@@ -232,6 +243,7 @@ class Config(BaseSettings):
 def load_config(path: str | os.PathLike[str] | None = None, **overrides: Any) -> Config:
     """The file's settings, under the environment's, under `overrides`."""
     settings = _read_yaml(Path(path)) if path else {}
+    _check_variables()
     try:
         return Config(**_merge(_merge(settings, EnvSettingsSource(Config)()), overrides))
     except ValidationError as error:
@@ -241,10 +253,23 @@ def load_config(path: str | os.PathLike[str] | None = None, **overrides: Any) ->
         raise InvalidInputError(f"a SWATH_ variable is not valid JSON: {error}") from None
 
 
+def _check_variables() -> None:
+    """Kubernetes makes SWATH_ variables of its own, so only near misses are taken for typos."""
+    for name in os.environ:
+        key, nested, _ = name.lower().removeprefix("swath_").partition("__")
+        if name.lower().startswith("swath_") and key not in Config.model_fields:
+            section = difflib.get_close_matches(key.partition("_")[0], Config.model_fields, 1, 0.85)
+            if nested or section:
+                raise InvalidInputError(
+                    f"the variable {name} is no setting; they look like SWATH_SERVER__TOKEN, "
+                    "with two underscores after the section"
+                )
+
+
 def describe_invalid(error: ValidationError, schema: type[BaseModel] | Collection[str]) -> str:
     """One line on what is wrong with some settings. It leaves out values, which may be secret."""
     problems = []
-    for problem in error.errors():
+    for problem in error.errors(include_url=False, include_input=False)[:5]:
         key = ".".join(map(str, problem["loc"]))
         if problem["type"] != "extra_forbidden":
             problems.append(f"{key}: {problem['msg']}" if key else problem["msg"])

@@ -8,6 +8,8 @@ from typing import ClassVar, Self
 
 logger = logging.getLogger(__name__)
 
+_MOST_CHARACTERS = 2000
+
 
 class SwathError(Exception):
     """A failure whose message is one line, fit to show to whoever made the request."""
@@ -16,6 +18,8 @@ class SwathError(Exception):
     is_users_mistake: ClassVar[bool] = False
 
     def __init__(self, message: str, *, stage: str = "") -> None:
+        if len(message) > _MOST_CHARACTERS:  # It may quote a request, and goes to logs.
+            message = f"{message[: _MOST_CHARACTERS // 2]} ... {message[-_MOST_CHARACTERS // 4 :]}"
         super().__init__(message)
         self.message = " ".join(message.splitlines())
         self.stage = stage

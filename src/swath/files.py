@@ -32,6 +32,8 @@ class PendingFile:
 
     def __init__(self, path: Path, *, overwrite: bool = True) -> None:
         self.path = Path(os.path.realpath(path))
+        if any("\ud800" <= character <= "\udfff" for character in str(self.path)):
+            raise InvalidInputError(f"cannot write {str(path)!r}: its name is not UTF-8 text")
         self._overwrite = overwrite
         self._part = self.path.with_name(f".swath-{secrets.token_hex(8)}.part")
         try:

@@ -36,7 +36,10 @@ class JobRun:
         prepare: PrepareStart,
         fold: FoldStart,
         send: Send[ProcessStreamResponse],
+        inferring: set["JobRun"],
     ) -> None:
+        """`inferring` holds the pipeline's jobs that have a prompt at infer."""
+        self._inferring = inferring
         self._stages = stages
         self._prepare = prepare
         self._fold = fold
@@ -61,6 +64,7 @@ class JobRun:
                     self._fold, self._in_order(plan.prompt_count), self._send_chunk
                 )
         finally:
+            self._inferring.discard(self)
             self._count_unanswered(-self._unanswered)
         self._totals.warnings.extend(plan.warnings)
         self._totals.assumptions.extend(plan.assumptions)
@@ -79,12 +83,15 @@ class JobRun:
             else:
                 await self._changed.wait_for(self._has_room)
                 self._at_infer += 1
+                self._inferring.add(self)
                 self._outputs.append(self._tasks.create_task(self._answer(message.prompt)))
             self._changed.notify_all()
 
     def _has_room(self) -> bool:
         # One more than a replica can work on, so that it never waits for the next.
         window = (self._prepare.model.parallel_prompts + 1) * self._stages.infer.replica_count
+        # Jobs share two windows, or memory and infer's queue would grow with their number.
+        window = -(-2 * window // max(len(self._inferring | {self}), 2))
         return self._at_infer < window and len(self._outputs) < window * _WINDOWS_AHEAD
 
     async def _answer(self, prompt: Prompt) -> FoldRequest:
@@ -103,6 +110,8 @@ class JobRun:
         self._count_unanswered(-1)
         async with self._changed:
             self._at_infer -= 1
+            if not self._at_infer:
+                self._inferring.discard(self)
             self._changed.notify_all()
         return folded
 

@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 from swath import packing
 from swath.config import describe_invalid
 from swath.errors import InvalidInputError
+from swath.v1.archive_pb2 import ArchiveInput
 from swath.v1.raster_pb2 import RasterInput
 from swath.v1.request_pb2 import IOProcessorRequest
 
@@ -33,7 +34,7 @@ class CallOptions(TypedDict, total=False):
     request_id: str | None
     priority: _Int32 | None
     """Lower goes first."""
-    timeout: Annotated[FiniteFloat, Field(gt=0)] | None
+    timeout: Annotated[FiniteFloat, Field(gt=0, le=10**9)] | None
     """Seconds for the whole job, retries included."""
 
 
@@ -92,8 +93,17 @@ def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def listed(inputs: Inputs) -> list[Input]:
-    """The files among what `run` was given."""
+def files_named(inputs: Inputs, options: Mapping[str, Any]) -> list[Input]:
+    """Everything that a job reads by name."""
+    named = [options[key] for key in ("mask", "aoi") if isinstance(options.get(key), str | Path)]
+    if isinstance(inputs, RasterInput):
+        named += [source.path or source.url for source in (*inputs.sources, inputs.mask)]
+    elif isinstance(inputs, ArchiveInput):
+        named.append(inputs.source.path or inputs.source.url)
+    return [*_listed(inputs), *filter(None, named)]
+
+
+def _listed(inputs: Inputs) -> list[Input]:
     if isinstance(inputs, Message | Mapping):
         return []
     items = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else inputs
@@ -115,7 +125,7 @@ def make_request(
         model=str(options.get("model", "")),
         **{key: options[key] for key in _FIELDS & options.keys()},
     )
-    items = listed(inputs)
+    items = _listed(inputs)
     sources = [packing.pack(item, uploads, scratch) for item in items]
     if isinstance(inputs, Mapping):
         request.custom.SetInParent()

@@ -60,7 +60,10 @@ class AsyncPipeline(AsyncRunner):
         config = config if isinstance(config, Config) else load_config(config)
         super().__init__(config, reads_local_files=trusted and not config.stages.preprocess.address)
         self._default_model = str(model) or config.default_model
+        self._inferring: set[JobRun] = set()
         self._processors = known_processors(config)
+        for name in filter(None, (model.processor for model in config.models.values())):
+            self._processor(name)
         access = Access(config.allow, trusted)
         self._loads_any_model = trusted and not config.stages.infer.address
         self.stages = StageSet(
@@ -115,10 +118,13 @@ class AsyncPipeline(AsyncRunner):
         # No other processor takes tensors, whatever the model's own one is.
         own = "tensors" if request.HasField("tensors") else configured or model.default_processor
         name = request.processor or own
+        return model, name, self._processor(name)
+
+    def _processor(self, name: str) -> ProcessorConfig:
         if name not in self._processors:
             known = ", ".join(sorted(self._processors))
             raise NotFoundError(f"there is no processor {name!r}; there are {known}")
-        return model, name, self._processors[name]
+        return self._processors[name]
 
     async def pool_request(self, request: PoolRequest) -> PoolResponse:
         _label(request.request_id)
@@ -183,7 +189,7 @@ class AsyncPipeline(AsyncRunner):
         )
         for start in (prepare, fold):
             start.options.update(processor.options)
-        return JobRun(self.stages, prepare, fold, send)
+        return JobRun(self.stages, prepare, fold, send, self._inferring)
 
     async def _may_pass(self, error: SwathError, model: ModelInfo) -> bool:
         """Whether the job lost a replica, or its model to an update."""

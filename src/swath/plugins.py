@@ -6,18 +6,18 @@ and one plugin object serves many jobs at once.
 
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from google.protobuf.message import Message
 
 from swath.access import Access
 from swath.cache import ProcessingCache
 from swath.config import Config, Limits, ModelConfig
-from swath.errors import AbortedError, NotFoundError, SetupError
+from swath.errors import AbortedError, InvalidInputError, NotFoundError, SetupError
 from swath.tensors import Tensors
 from swath.v1.infer_pb2 import InferRequest, InferResponse, Pooling
 from swath.v1.model_pb2 import ModelInfo
@@ -26,6 +26,8 @@ from swath.v1.request_pb2 import Assumption, IOProcessorRequest
 PREPROCESSORS = "swath.preprocessors"
 ENGINES = "swath.engines"
 POSTPROCESSORS = "swath.postprocessors"
+
+Details = TypeVar("Details", bound=Message)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,12 +56,21 @@ class PreprocessJob(Job):
     access: Access
     """Ask it before opening any path or URL that the request names."""
     cache: ProcessingCache = field(default_factory=ProcessingCache)
+    hold_memory: Callable[[int], None] = lambda size_bytes: None
+    """Call it before an unusually large allocation. It raises if other jobs have the room."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PostprocessJob(Job):
     details: Any
     """The plan's `details`."""
+
+    def details_as(self, kind: type[Details]) -> Details:
+        """The details, checked: the config can pair any two plugins."""
+        if not isinstance(self.details, kind):
+            given = type(self.details).__name__
+            raise InvalidInputError(f"the plan must be of type {kind.__name__}, not {given}")
+        return self.details
 
 
 @dataclass(frozen=True)
@@ -178,6 +189,11 @@ def load(group: str, name: str) -> Any:
 
 def start_all(group: str, config: Config) -> dict[str, Any]:
     """Make one of each plugin in a group, so that a broken one stops start-up."""
+    for processor in config.processors.values():
+        pre = group == PREPROCESSORS
+        for name in (processor.preprocess, processor.replay) if pre else (processor.postprocess,):
+            if name and name not in installed(group):
+                raise unknown_plugin(group, name)
     started = {}
     for name in installed(group):
         plugin = load(group, name)

@@ -117,6 +117,8 @@ class ReplicaPool:
                 failure = error.detached()
             finally:
                 channel.calls -= 1
+            if failure.stage != self._peer.stage:  # The peer has spent its own retries on it.
+                raise failure
             tried.add(channel)
             channel.last_refused = time.monotonic()
             if isinstance(failure, DeadlineError) and rpc.current_call().timeout(1) != 1:

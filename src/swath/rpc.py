@@ -14,6 +14,8 @@ STAGE_KEY = "swath-stage"
 """A trailer on every error of ours. An error without it is the transport's."""
 ACCEPTED_KEY = "swath-accepted"
 """A header that says a stream was admitted. Until it comes, another replica can be tried freely."""
+LOST_KEY = "swath-lost"
+"""A trailer that says the work may have ended a server behind the replica, such as Triton."""
 REQUEST_ID_KEY = "swath-request-id"
 
 _PING_SECONDS = 3

@@ -2,8 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -13,7 +13,7 @@ import numpy.typing as npt
 from swath import rpc
 from swath.concurrency import finish
 from swath.config import Config
-from swath.errors import DeadlineError, reporting_full_disk
+from swath.errors import AbortedError, DeadlineError, InvalidInputError, reporting_full_disk
 from swath.files import MAIN_FILE
 from swath.options import (
     EXTRA_OUTPUTS,
@@ -22,7 +22,7 @@ from swath.options import (
     Location,
     RunOptions,
     check_options,
-    listed,
+    files_named,
     make_request,
 )
 from swath.saving import Saver
@@ -46,13 +46,20 @@ class AsyncRunner(ABC):
         self.config = config
         self._reads_local_files = reads_local_files
         self._starting: asyncio.Task[None] | None = None
+        self._is_closed = False
+        # However many calls are gathered, they hold few files, and do not overrun a gateway.
+        self._jobs = asyncio.Semaphore(2 * config.limits.jobs)
 
     async def start(self) -> None:
+        if self._is_closed:
+            raise AbortedError(f"this {type(self).__name__} has been closed")
         self._starting = self._starting or asyncio.create_task(self._start())
         await asyncio.shield(self._starting)
 
     async def close(self) -> None:
-        if starting := self._starting:
+        self._is_closed = True
+        starting, self._starting = self._starting, None
+        if starting:
             starting.cancel()
             await finish(starting)
             await self._close()
@@ -77,29 +84,25 @@ class AsyncRunner(ABC):
         `TextInput`, or a dict for a third-party processor.
         """
         given = check_options(options)
-        places = {name: given[name] for name in EXTRA_OUTPUTS if name in given}
-        if output is not None:
-            places[MAIN_FILE] = output
-        others = [given[key] for key in ("mask", "aoi") if isinstance(given.get(key), str | Path)]
-        saver = await asyncio.to_thread(Saver, places, [*listed(inputs), *others])
+        async with self._call(given), self._jobs:
+            with reporting_full_disk(), scratch_folder(self.config.scratch_dir) as scratch:
+                uploads: list[Path] | None = None if self._reads_local_files else []
+                saver, request = await asyncio.to_thread(
+                    _prepare, inputs, output, given, uploads, scratch
+                )
 
-        async def take(message: ProcessStreamResponse) -> None:
-            if message.HasField("chunk"):
-                saver.write(message.chunk)
-            elif "on_progress" in given:
-                given["on_progress"](message.progress.done_prompts, message.progress.total_prompts)
+                async def take(message: ProcessStreamResponse) -> None:
+                    if message.HasField("chunk"):
+                        saver.write(message.chunk)
+                    elif report := given.get("on_progress"):
+                        report(message.progress.done_prompts, message.progress.total_prompts)
 
-        uploads: list[Path] | None = None if self._reads_local_files else []
-        try:
-            async with self._call(given):
-                with reporting_full_disk(), scratch_folder(self.config.scratch_dir) as scratch:
-                    request = await asyncio.to_thread(make_request, inputs, given, uploads, scratch)
-                    request.destinations.update(saver.destinations)
+                try:
                     response = await self.process(request, uploads or (), take)
                     saver.commit(response)
-            return response
-        finally:
-            saver.discard()
+                finally:
+                    saver.discard()
+        return response
 
     async def pool(
         self,
@@ -112,15 +115,18 @@ class AsyncRunner(ABC):
     ) -> dict[str, Array]:
         """One forward pass on the model's own inputs, which have no batch axis."""
         given = check_options(options)
-        request = PoolRequest(
-            model=str(given.get("model", "")),
-            request_id=given.get("request_id", ""),
-            priority=given.get("priority", 0),
-        )
-        request.pooling.task, request.pooling.normalized = task, normalized
-        request.pooling.parameters.update(parameters or {})
-        encode_all({name: np.asarray(value) for name, value in tensors.items()}, request.tensors)
-        async with self._call(given):
+        with _checking_arguments():
+            request = PoolRequest(
+                model=str(given.get("model", "")),
+                request_id=given.get("request_id", ""),
+                priority=given.get("priority", 0),
+            )
+            request.pooling.task, request.pooling.normalized = task, normalized
+            request.pooling.parameters.update(parameters or {})
+            encode_all(
+                {name: np.asarray(value) for name, value in tensors.items()}, request.tensors
+            )
+        async with self._call(given), self._jobs:
             return decode_all((await self.pool_request(request)).tensors)
 
     async def models(self) -> ListModelsResponse:
@@ -168,3 +174,30 @@ class AsyncRunner(ABC):
 
     @abstractmethod
     async def _close(self) -> None: ...
+
+
+def _prepare(
+    inputs: Inputs,
+    output: Location | None,
+    options: Mapping[str, Any],
+    uploads: list[Path] | None,
+    scratch: Path,
+) -> tuple[Saver, IOProcessorRequest]:
+    places = {name: options[name] for name in EXTRA_OUTPUTS if name in options}
+    if output is not None:
+        places[MAIN_FILE] = output
+    with _checking_arguments():
+        saver = Saver(places, files_named(inputs, options))
+        request = make_request(inputs, options, uploads, scratch)
+        request.destinations.update(saver.destinations)
+    return saver, request
+
+
+@contextmanager
+def _checking_arguments() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise InvalidInputError(f"names must be UTF-8 text: {error}") from None
+    except (ValueError, TypeError) as error:
+        raise InvalidInputError(f"an argument cannot be sent: {error}") from None

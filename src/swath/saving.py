@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from swath import packing
-from swath.access import is_url
+from swath.access import is_url, redact
 from swath.errors import InvalidInputError
 from swath.files import MAIN_FILE, PendingFile
 from swath.options import EXTRA_OUTPUTS, Input, Location
@@ -33,7 +33,7 @@ class Saver:
                 self.destinations[name] = location.removeprefix(_SERVER_PATH)
             else:
                 self._files[name] = PendingFile(Path(location))
-                _spare_inputs(self._files[name].path, name, inputs)
+            _spare_inputs(location.removeprefix(_SERVER_PATH), name, inputs)
         chosen = [*self.destinations.values(), *(str(file.path) for file in self._files.values())]
         if len(set(chosen)) < len(chosen):
             raise InvalidInputError(f"{', '.join(places)} must each go to a file of their own")
@@ -68,18 +68,21 @@ class Saver:
         return self._files.get(MAIN_FILE if name == self._main else name)
 
 
-def _spare_inputs(output: Path, name: str, inputs: Sequence[Input]) -> None:
-    if not output.exists():
-        return
+def _spare_inputs(output: str, name: str, inputs: Sequence[Input]) -> None:
+    """A path on the server is looked at here too, since the server is often this machine."""
     for item in inputs:
-        if isinstance(item, bytes) or not os.path.exists(item):  # noqa: PTH110 (never raises)
-            continue
-        if output.samefile(item) or _is_imagery_of(Path(item), output):
-            raise InvalidInputError(f"the {name} would replace the input {str(output)!r}")
+        source = "" if isinstance(item, bytes) else os.fspath(item).removeprefix(_SERVER_PATH)
+        both_exist = all(map(os.path.exists, (source, output)))
+        if source == output or (
+            both_exist and _is_imagery_of(Path(source), Path(output).resolve())
+        ):
+            raise InvalidInputError(f"the {name} would replace the input {redact(output)!r}")
 
 
 def _is_imagery_of(source: Path, output: Path) -> bool:
-    """Whether a file that is no result of ours lies among the files of a source."""
+    """Whether a file is the source, or lies among its files and is no result of ours."""
+    if output.samefile(source):
+        return True
     files = packing.files_read(source)
     if files is None:
         folder = source if source.is_dir() else source.parent

@@ -25,7 +25,9 @@ TOKENIZER_FILES = (
 def require_extra() -> None:
     """Say what to install, before anything is downloaded or imported."""
     if not all(find_spec(name) for name in ("transformers", "torch", "torchvision")):
-        raise SetupError("text models need an extra: pip install 'swath[transformers]'")
+        raise SetupError(
+            "text models need Swath's transformers extra: install it, as in pip install '.[transformers]'"
+        )
 
 
 def download(repository: str, patterns: Sequence[str], revision: str = "") -> Path:

@@ -13,6 +13,7 @@ from swath.errors import AbortedError
 from swath.options import check_options
 from swath.runner import AsyncRunner
 from swath_cli import batch, summary
+from swath_cli.process import leave
 from swath_cli.progress import ProgressBar
 from swath_cli.terminal import say
 
@@ -33,12 +34,17 @@ def map_scenes(
         update={"limits": config.limits.model_copy(update={"cache_bytes": 0})}
     )
 
+    def interrupt(task: asyncio.Task[Any]) -> None:
+        if task.cancelling():  # A second time: a read from a stalled URL can take long to end.
+            leave(1)
+        task.cancel()
+
     async def main() -> int:
         task = asyncio.current_task()
         assert task is not None
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+                asyncio.get_running_loop().add_signal_handler(number, interrupt, task)
         runner: AsyncRunner
         if server is None:
             runner = swath.AsyncPipeline(config, model=given.get("model", ""))

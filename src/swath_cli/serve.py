@@ -26,7 +26,7 @@ def serve(
         int | None, typer.Option(metavar="N", help="A port for vLLM's POST /pooling.")
     ] = None,
     allow_path: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Option(metavar="DIR", help="A folder that clients may read and write. Repeatable."),
     ] = None,
     allow_url: Annotated[
@@ -43,13 +43,13 @@ def serve(
     settings = load_config(config, server={k: v for k, v in ports.items() if v is not None})
     allow = settings.allow.model_copy(
         update={
-            "paths": (*settings.allow.paths, *map(str, allow_path or ())),
+            "paths": (*settings.allow.paths, *(allow_path or ())),
             "urls": (*settings.allow.urls, *(allow_url or ())),
         }
     )
     for folder in allow_path or ():
-        if not folder.is_dir():
-            raise NotFoundError(f"--allow-path {str(folder)!r} is not a folder")
+        if not (folder and Path(folder).is_dir()):
+            raise NotFoundError(f"--allow-path {folder!r} is not a folder")
     for prefix in allow.urls:
         Access(allow).url(prefix)
     changes: dict[str, Any] = {"allow": allow}

@@ -27,6 +27,8 @@ def run_service(
     async def serve(stop: Stop) -> None:
         def orphaned(pipe: int) -> None:
             loop.remove_reader(pipe)
+            if not stop.is_serving:  # Nothing needs clearing up, and gRPC is not done starting.
+                leave(0)
             stop.now()
 
         def ready(ports: dict[str, int]) -> None:

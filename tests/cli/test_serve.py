@@ -68,3 +68,26 @@ def test_a_plugin_that_cannot_load_stops_start_up_with_its_cause(tmp_path, monke
     assert done.returncode == 2
     assert "'mine'" in line
     assert "No module named 'not_installed'" in line
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("scratch_dir: absent", "scratch_dir"),
+        ("models: {water-index: {processor: nope}}", "no processor 'nope'"),
+        ("processors: {p: {preprocess: nope, postprocess: raster-mosaic}}", "no 'nope'"),
+    ],
+)
+def test_a_config_that_names_what_is_not_there_never_becomes_ready(tmp_path, text, words):
+    (tmp_path / "c.yaml").write_text(text)
+    done = run_swath(
+        "serve", "--port", 0, "--model", "water-index", "--config", "c.yaml", cwd=tmp_path
+    )
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert words in line
+
+
+def test_an_unset_shell_variable_allows_no_folder():
+    done = run_swath("serve", "--port", 0, "--model", "water-index", "--allow-path", "")
+    assert (done.returncode, done.stderr) == (2, "swath: --allow-path '' is not a folder\n")

@@ -43,6 +43,8 @@ def test_variables_are_laid_over_the_file(path, monkeypatch):
         ("limits: {jobs: 0}", "limits.jobs"),
         ("limits: {jobs: 1}\nlimits: {bands: 2}", "line 2.*twice"),
         ("limits:\n\tjobs: 3", "line 2"),
+        ("allow: {paths: ['']}", "allow.paths"),
+        ("server: {token: 0123}", "in quotes"),
         ("- 1", "keys and values"),
         ("server: {token: ''}", "not empty"),
     ],
@@ -69,3 +71,19 @@ def test_every_key_is_documented():
     ]
     keys = {key for section in sections for key in section.model_fields}
     assert keys - set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", page)))) == set()
+
+
+def test_a_stray_comma_allows_no_folder_and_a_tilde_is_home(monkeypatch):
+    monkeypatch.setenv("SWATH_ALLOW__PATHS", "~/data, ")
+    monkeypatch.setenv("SWATH_SCRATCH_DIR", "~")
+    config = load_config()
+    assert (config.allow.paths, config.scratch_dir) == ((str(Path.home() / "data"),), Path.home())
+
+
+@pytest.mark.parametrize("name", ["SWATH_SERVER_TOKEN", "SWATH_LIMIT__JOBS"])
+def test_a_misspelt_variable_is_refused_but_a_service_link_is_not(monkeypatch, name):
+    monkeypatch.setenv("SWATH_INFER_SERVICE_HOST", "10.0.0.1")
+    load_config()
+    monkeypatch.setenv(name, "1")
+    with pytest.raises(InvalidInputError, match=name):
+        load_config()

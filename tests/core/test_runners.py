@@ -1,6 +1,7 @@
 """One suite for every way of running a job: each stage in this process, or behind gRPC."""
 
 import asyncio
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import swath
 from swath import errors
+from swath.v1.raster_pb2 import RasterInput
 from swath.v1.request_pb2 import TensorInput
 from tests.noise import read_map, write_noise
 from tests.served import serve
@@ -181,7 +183,10 @@ def test_scene_options_are_refused_for_other_payloads(local):
 def test_an_output_never_replaces_an_input_or_another_output(local, scene, tmp_path):
     before = scene.read_bytes()
     (tmp_path / "link.tif").symlink_to(scene)
-    for inputs, output in ((scene, scene), (scene, tmp_path / "link.tif"), (tmp_path, scene)):
+    sources = (scene, tmp_path, f"file://{scene}", RasterInput(sources=[{"path": str(scene)}]))
+    for inputs, output in itertools.product(
+        sources, (scene, tmp_path / "link.tif", f"file://{scene}")
+    ):
         with pytest.raises(errors.InvalidInputError, match="would replace the input"):
             local.run(inputs, output)
     with pytest.raises(errors.InvalidInputError, match="a file of their own"):
@@ -194,3 +199,23 @@ def test_a_new_map_does_not_inherit_the_old_one_s_overviews(local, scene, tmp_pa
     (tmp_path / "map.tif.ovr").touch()
     local.run(scene, tmp_path / "map.tif")
     assert not (tmp_path / "map.tif.ovr").exists()
+
+
+def test_arguments_that_cannot_be_sent_are_errors_of_ours(local, scene, tmp_path):
+    for call in (
+        lambda: local.run(scene, tmp_path / "caf\udce9.tif"),
+        lambda: local.run(scene, tmp_path / "a\0.tif"),
+        lambda: local.run({"a": object()}),
+        lambda: local.pool({"pixel_values": [[1], [1, 2]]}),
+    ):
+        with pytest.raises(errors.InvalidInputError):
+            call()
+    assert list(tmp_path.iterdir()) == [scene]
+
+
+def test_a_client_s_gathered_calls_do_not_overrun_a_gateway(server, scene):
+    async def run():
+        async with swath.AsyncClient(server.address) as client:
+            return await asyncio.gather(*(client.run(scene) for _ in range(150)))
+
+    assert len({response.files["map"].content for response in asyncio.run(run())}) == 1

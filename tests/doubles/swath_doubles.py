@@ -21,6 +21,8 @@ class WaitingEngine:
         self.info.fingerprint = model.options.get("fingerprint", self.info.fingerprint)
 
     def run(self, pooling, batch):
+        if "fatal" in pooling.parameters:
+            os._exit(9)
         while "gate" in self._options and Path(self._options["gate"]).exists():
             time.sleep(0.01)
         done = time.monotonic() + self._options.get("seconds", 0)

@@ -252,7 +252,7 @@ def test_a_bad_plan_is_refused_before_any_tile(tmp_path, change, error, message)
 
 
 def test_a_plan_of_another_processor_is_refused(tmp_path):
-    with pytest.raises(InvalidInputError, match="must be a RasterPlan"):
+    with pytest.raises(InvalidInputError, match="must be of type RasterPlan"):
         fold(replace(make_job(tmp_path, utm(1, 1)), details=None), [])
 
 

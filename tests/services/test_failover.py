@@ -224,3 +224,17 @@ def test_replicas_are_found_by_dns_while_running(tmp_path, chip, monkeypatch):
             wait_until(lambda: serves(second))
             left_at = first.metric("swath_batch_size_sum")
             assert serves(first) == left_at
+
+
+def test_a_prompt_that_crashes_replicas_takes_three_however_many_gateways_there_are(tmp_path):
+    with started(*(replica(tmp_path, "infer") for _ in range(4))) as replicas:
+        config = {"stages": addresses_of(infer=replicas)}
+        with (
+            started(*(Service(tmp_path, "gateway", config) for _ in range(2))) as gateways,
+            swath.Client(", ".join(gateway.address for gateway in gateways)) as client,
+        ):
+            tile = {"pixel_values": np.ones((6, 512, 512), np.float32)}
+            with pytest.raises(errors.UnavailableError, match="^infer: lost the connection"):
+                client.pool(tile, parameters={"fatal": True})
+            assert not client.pool(tile, task="classes")["classes"].any()
+        wait_until(lambda: sum(each.process.poll() is not None for each in replicas) == 3)

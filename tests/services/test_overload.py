@@ -1,5 +1,8 @@
 import asyncio
+import base64
+import json
 import resource
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,7 +37,7 @@ def server(tmp_path, gate):
     config = {
         "models": {"gated": {"engine": "waiting", "options": {"gate": str(gate)}}},
         "limits": {"jobs": 1, "waiting_jobs": 2},
-        "server": {"health_port": 0},
+        "server": {"health_port": 0, "http_port": 0},
     }
     with serve(tmp_path, config=config, env=WITH_DOUBLES) as service:
         gate.touch()
@@ -110,12 +113,12 @@ def test_a_disk_that_takes_no_more_is_a_clear_error(tmp_path, chip):
 def test_admission_is_bounded_by_bytes():
     admission = Admission(Limits(request_bytes=100))
     with admission.place() as first, admission.place() as second:
-        admission.hold(first, 60)
-        admission.hold(second, 40)
+        first(60)
+        second(40)
         with pytest.raises(errors.ExhaustedError, match="request_bytes"):
-            admission.hold(second, 1)
+            second(1)
     with admission.place() as alone:
-        admission.hold(alone, 500)
+        alone(500)
 
 
 def test_a_job_that_gives_up_waiting_gives_up_its_turn():
@@ -136,3 +139,46 @@ def test_a_job_that_gives_up_waiting_gives_up_its_turn():
         return order
 
     assert asyncio.run(run()) == ["c"]
+
+
+def test_an_http_request_that_is_arriving_at_sigterm_is_finished(server, gate, chip):
+    gate.unlink()
+    scene = {"data": base64.b64encode(chip[0].read_bytes()).decode(), "data_format": "b64"}
+    body = json.dumps({"data": scene})
+    host, _, port = server.addresses["gateway"]["http"].partition(":")
+    head = "POST /pooling HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
+    with socket.create_connection((host, int(port)), 30) as link, link.makefile("rb") as reply:
+        link.sendall(f"{head}Expect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n".encode())
+        assert reply.readline() + reply.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+        server.process.terminate()
+        wait_until(lambda: health(server.addresses["gateway"]["health"]) == Health.NOT_SERVING)
+        link.sendall(body.encode())
+        assert reply.readline() == b"HTTP/1.1 200 OK\r\n"
+
+
+def test_jobs_share_the_window_and_the_memory_for_blocks(tmp_path, gate, long_scene):
+    config = {
+        "models": {"gated": {"engine": "waiting", "options": {"gate": str(gate)}}},
+        # The scene is in strips of one row, of which this is room for six.
+        "limits": {"block_bytes": 6 * 480 * 40 * 12, "cache_bytes": 0},
+    }
+    with (
+        serve(tmp_path, config=config, env=WITH_DOUBLES) as server,
+        server.client() as client,
+        ThreadPoolExecutor(6) as threads,
+    ):
+        gate.touch()
+        try:
+            jobs = []
+            for queued in (1, 3, 5, 6, 7, 8):  # One prompt is in the engine.
+                jobs.append(threads.submit(client.run, long_scene[0]))
+                wait_until(lambda n=queued: server.metric("swath_waiting_prompts", "infer") == n)
+            with pytest.raises(errors.ExhaustedError, match="^preprocess: .*limits.block_bytes"):
+                client.run(long_scene[0])
+            assert server.metric("swath_waiting_prompts", "infer") == 8
+        finally:
+            gate.unlink()
+        for job in jobs:
+            np.testing.assert_array_equal(
+                read_map(job.result().files["map"].content), long_scene[1]
+            )

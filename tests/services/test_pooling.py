@@ -236,3 +236,16 @@ def test_the_other_routes(url):
         "flood-tiny",
     }
     assert 'method="/v1/models"' in get(f"{url}/metrics").text
+
+
+def test_an_error_is_short_and_holds_no_secret_whatever_was_sent(url):
+    for body in (
+        scene("x", "path", indices=[-1] * 200_000),
+        scene("x", "path") | {"model": "m" * 2_000_000},
+        scene("https://user:abc/SECRET@127.0.0.1:1/x.tif", "url"),
+        scene("gs://bucket/x.tif?signature=SECRET", "path"),
+    ):
+        reply = post(url, body)
+        assert 400 <= reply.status_code < 500
+        assert len(reply.text) < 3000
+        assert "SECRET" not in reply.text

@@ -144,5 +144,6 @@ plugins.load(plugins.ENGINES, "transformers")("model", ModelConfig(), Config())
 """
     stderr = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert stderr.endswith(
-        "SetupError: text models need an extra: pip install 'swath[transformers]'\n"
+        "SetupError: text models need Swath's transformers extra: "
+        "install it, as in pip install '.[transformers]'\n"
     )

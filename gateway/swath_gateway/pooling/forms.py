@@ -13,18 +13,22 @@ class SceneData(BaseModel):
     data: str
     data_format: Literal["url", "path", "b64_json", "base64", "b64"]
     out_data_format: Literal["b64_json", "path"] | None = None
-    indices: list[Annotated[int, Field(ge=0)]] | None = None
+    indices: (
+        Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=512, fail_fast=True)] | None
+    ) = None
     """Bands, counted from 0."""
     out_path: str | None = None
 
 
 class Part(BaseModel):
     type: Literal["image_embeds", "tensors"]
-    tensors: dict[str, str] = Field(validation_alias=AliasChoices("image_embeds", "tensors"))
+    tensors: dict[str, str] = Field(
+        max_length=64, fail_fast=True, validation_alias=AliasChoices("image_embeds", "tensors")
+    )
 
 
 class ChatMessage(BaseModel):
-    content: list[Part]
+    content: Annotated[list[Part], Field(max_length=64, fail_fast=True)]
 
 
 class PoolingForm(BaseModel):
@@ -33,7 +37,7 @@ class PoolingForm(BaseModel):
     priority: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
     cache_salt: str | None = None
     data: SceneData | None = None
-    messages: list[ChatMessage] | None = None
+    messages: Annotated[list[ChatMessage], Field(max_length=64, fail_fast=True)] | None = None
     encoding_format: Literal["float", "base64", "tensor", "bytes", "bytes_only"] = "float"
     embed_dtype: Literal["float32", "float16", "bfloat16", "fp8_e4m3", "fp8_e5m2"] = "float32"
     endianness: Literal["native", "little", "big"] = "native"

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from swath.archive import ArchiveWriter
 from swath.config import Config
-from swath.errors import InvalidInputError
 from swath.plugins import Folded, Output, PostprocessJob
 from swath.tensors import decode_all, encode_all
 from swath.v1.archive_pb2 import (
@@ -23,10 +22,7 @@ class RasterArchive:
         pass
 
     def fold(self, job: PostprocessJob, outputs: Iterator[Output]) -> Folded:
-        header = job.details
-        if not isinstance(header, ArchiveHeader):
-            kind = type(header).__name__
-            raise InvalidInputError(f"the plan must be an ArchiveHeader, not {kind}")
+        header = job.details_as(ArchiveHeader)
         layout, model = Layout.of(replace(job, details=header.plan)), job.model.raster
         if header.format == ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING:
             tile_bytes = 4 * math.prod(feature_shape(job))

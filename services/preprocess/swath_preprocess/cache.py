@@ -100,7 +100,7 @@ def _local_files(job: PreprocessJob, source: Source) -> list[Path] | None:
     """The files that a source names by path, or None if it is remote or links to others."""
     location = source.WhichOneof("location")
     if location == "path":
-        return files_read(job.access.path(source.path), job.access)
+        return files_read(Path(source.path).absolute(), job.access)
     if location == "url" or (location == "upload" and source.upload >= len(job.uploads)):
         return None
     is_upload = location == "upload"

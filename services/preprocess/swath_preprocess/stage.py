@@ -1,5 +1,6 @@
 """The preprocess stage in this process: a plugin's plan and prompts, as messages."""
 
+import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -9,6 +10,7 @@ from google.protobuf.json_format import MessageToDict
 
 from swath import metrics, plugins
 from swath.access import Access
+from swath.budget import Budget
 from swath.cache import ProcessingCache
 from swath.concurrency import Bridge, JobThreads
 from swath.config import Config
@@ -35,6 +37,8 @@ class LocalPreprocess:
         self._plugins: dict[str, Preprocessor] = {}
         self._threads = JobThreads(STAGE, config.limits.jobs)
         self._cache = ProcessingCache(config.limits.cache_bytes)
+        most = math.inf if access.trusted else config.limits.block_bytes
+        self._memory = Budget(most, "limits.block_bytes")
         self._at_reset = self._counted = self._cache.stats()
 
     async def start(self) -> None:
@@ -88,7 +92,11 @@ class LocalPreprocess:
         emit: Callable[[PrepareResponse], None],
         bridge: Bridge,
     ) -> float:
-        with blame(STAGE), scratch_folder(self._config.scratch_dir) as scratch:
+        with (
+            blame(STAGE),
+            scratch_folder(self._config.scratch_dir) as scratch,
+            self._memory.share() as hold_memory,
+        ):
             if start.preprocessor not in self._plugins:
                 raise plugins.unknown_plugin(plugins.PREPROCESSORS, start.preprocessor)
             job = PreprocessJob(
@@ -96,6 +104,7 @@ class LocalPreprocess:
                 uploads=uploads,
                 access=self._access,
                 cache=self._cache,
+                hold_memory=hold_memory,
                 model=start.model,
                 options=MessageToDict(start.options),
                 limits=self._config.limits,

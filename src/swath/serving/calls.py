@@ -14,7 +14,14 @@ from google.protobuf.message import DecodeError, Message
 
 from swath import metrics, rpc
 from swath.concurrency import track_current_task
-from swath.errors import AbortedError, DeadlineError, InvalidInputError, SwathError, blame
+from swath.errors import (
+    AbortedError,
+    DeadlineError,
+    InvalidInputError,
+    ReplicaLostError,
+    SwathError,
+    blame,
+)
 from swath.serving import tracing
 
 logger = logging.getLogger("swath.calls")
@@ -106,8 +113,11 @@ def grpc_handler(
 async def abort(context: Any, error: SwathError) -> None:
     text = str(error).encode(errors="backslashreplace").decode()
     text = text[: _MESSAGE_ASCII_CHARACTERS if text.isascii() else _MESSAGE_CHARACTERS]
+    trailers = [(rpc.STAGE_KEY, error.stage)]
+    if isinstance(error, ReplicaLostError):
+        trailers.append((rpc.LOST_KEY, "1"))
     with suppress(grpc.aio.InternalError):  # The caller has gone.
-        await context.abort(grpc.StatusCode[error.status], text, ((rpc.STAGE_KEY, error.stage),))
+        await context.abort(grpc.StatusCode[error.status], text, tuple(trailers))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from swath import metrics, rpc
 from swath.concurrency import task_group
 from swath.config import ServerTls
 from swath.errors import SetupError, blame
-from swath.scratch import sweep
+from swath.scratch import scratch_folder, sweep
 from swath.serving import security, tracing
 from swath.serving.calls import grpc_handler
 from swath.serving.ports import address, check_exposure, check_ports, main_port
@@ -44,6 +44,8 @@ class Server:
         service, settings = self._service, self._settings
         check_exposure(settings)
         check_ports(service.stage, settings)
+        with blame(service.stage), scratch_folder(service.config.scratch_dir):
+            pass
         await self._health.set(_LIVENESS, health_pb2.HealthCheckResponse.SERVING)
         await self._set_ready(False)
         async with AsyncExitStack() as stack:

@@ -56,6 +56,7 @@ class Header:
     has_mask: bool
     """It has a mask band, which is neither nodata nor alpha."""
     block_shape: tuple[int, int]
+    block_bytes: int
 
 
 class RasterFile:
@@ -229,4 +230,4 @@ def _header(dataset: Any, name: str, limits: Limits) -> Header:
     tags = dataset.tags(1) | dataset.tags()
     if not np.isfinite(tuple(dataset.transform)).all():
         raise InvalidInputError(f"the transform of {name!r} is not finite; mend its georeference")
-    return Header(Grid.of(dataset), bands, tags, has_mask, (rows, columns))
+    return Header(Grid.of(dataset), bands, tags, has_mask, (rows, columns), size)

@@ -33,7 +33,9 @@ try:
 
     from swath_infer.triton.shared_memory import Region
 except ImportError as missing:
-    raise SetupError("the triton engine needs: pip install 'swath[triton]'") from missing
+    raise SetupError(
+        "the triton engine needs Swath's triton extra: pip install '.[triton]'"
+    ) from missing
 
 logger = logging.getLogger(__name__)
 

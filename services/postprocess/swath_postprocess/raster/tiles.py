@@ -60,9 +60,7 @@ class Layout:
 
     @classmethod
     def of(cls, job: PostprocessJob) -> Self:
-        plan, size = job.details, job.model.raster.tile_size_px
-        if not isinstance(plan, RasterPlan):
-            raise InvalidInputError(f"the plan must be a RasterPlan, not {type(plan).__name__}")
+        plan, size = job.details_as(RasterPlan), job.model.raster.tile_size_px
         if not size:
             raise InvalidInputError(f"the model {job.model.name!r} does not take imagery")
         if size**2 > job.limits.message_bytes:

@@ -15,7 +15,7 @@ class Choices:
         pass
 
     def fold(self, job: PostprocessJob, outputs: Iterator[Output]) -> Folded:
-        plan: ChoicesPlan = job.details
+        plan = job.details_as(ChoicesPlan)
         if plan.export:
             return Folded(_exported(outputs))
         (output,) = outputs

@@ -18,7 +18,7 @@ class TextEmbedding:
         pass
 
     def fold(self, job: PostprocessJob, outputs: Iterator[Output]) -> Folded:
-        plan: TextPlan = job.details
+        plan = job.details_as(TextPlan)
         vectors = (vector for output in outputs for vector in output.tensors["embedding"])
         parts = zip(plan.part_lengths, vectors, strict=True)
         result = TextResult()
@@ -39,7 +39,7 @@ class SparseEmbedding:
         pass
 
     def fold(self, job: PostprocessJob, outputs: Iterator[Output]) -> Folded:
-        plan: TextPlan = job.details
+        plan = job.details_as(TextPlan)
         weighted = itertools.chain.from_iterable(
             zip(decode(out.context).tolist(), out.tensors["token_weights"].tolist(), strict=True)
             for out in outputs

@@ -109,7 +109,9 @@ class File:
                 for mask in (file for file in sidecars(at) if file.suffix.lower() == ".msk"):
                     RasterFile(mask, mask.name, job.limits).close()  # Holds it to the limits.
         raster = RasterFile(at, self.name, job.limits, own=own, is_apart=is_apart)
-        return self.files.stack.enter_context(raster)
+        self.files.stack.enter_context(raster)
+        job.hold_memory(raster.header.block_bytes)
+        return raster
 
     def scene_files(self) -> list["File"]:
         """What a folder holds of a scene."""
