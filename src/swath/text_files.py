@@ -26,7 +26,7 @@ def require_extra() -> None:
     """Say what to install, before anything is downloaded or imported."""
     if not all(find_spec(name) for name in ("transformers", "torch", "torchvision")):
         raise SetupError(
-            "text models need Swath's transformers extra: install it, as in pip install '.[transformers]'"
+            "text models need Swath's transformers extra: pip install '.[transformers]'"
         )
 
 
