@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from swath.concurrency import finish
 from swath.config import Config
@@ -17,6 +18,10 @@ from swath.v1.preprocess_pb2 import PrepareRequest
 from swath.v1.request_pb2 import IOProcessorRequest
 
 UploadMessage: TypeAlias = ProcessStreamRequest | PrepareRequest
+T = TypeVar("T")
+
+# Up to this much, the disk costs the event loop less time than handing the work to a thread would.
+_CHIP_BYTES = 8 * 2**20
 
 
 def is_small(request: IOProcessorRequest, uploads: Sequence[Path]) -> bool:
@@ -30,18 +35,24 @@ async def send_uploads(
     write: Callable[[UploadMessage], Awaitable[None]],
 ) -> None:
     """Write each file's chunks, and then the end marker."""
+    size = 0
     for number, path in enumerate(uploads):
         with _open(path) as file:
             while True:
                 message = kind()
                 message.chunk.upload = number
-                message.chunk.data = data = await asyncio.to_thread(file.read, CHUNK_BYTES)
+                message.chunk.data = data = await _on_disk(size, partial(file.read, CHUNK_BYTES))
+                size += len(data)
                 await write(message)
                 if len(data) < CHUNK_BYTES:
                     break
     end = kind()
     end.end.SetInParent()
     await write(end)
+
+
+async def _on_disk(job_bytes: int, step: Callable[[], T]) -> T:
+    return step() if job_bytes <= _CHIP_BYTES else await asyncio.to_thread(step)
 
 
 def _open(path: Path) -> BufferedReader:
@@ -80,11 +91,11 @@ class Spool:
                 if number == len(paths):
                     paths.append(folder / str(number))
                     paths[-1].touch()
-                await asyncio.to_thread(_append, paths[-1], data)
+                await _on_disk(size, partial(_append, paths[-1], data))
             yield paths
         finally:
             self._held_bytes -= size
-            if paths:  # Removing gigabytes takes a while.
+            if size > _CHIP_BYTES:  # Removing gigabytes takes a while.
                 await finish(asyncio.ensure_future(asyncio.to_thread(cleanup.close)))
             cleanup.close()
 

@@ -171,6 +171,7 @@ def test_a_server_without_ranges_is_held_to_the_upload_limit(server):
 
 def test_a_signature_is_in_no_error_log_or_plan(server, caplog):
     caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "urllib3")  # Libraries that other tests load turn it down.
     secret = "-".join(["top", "secret"])
     url = f"{server.url.replace('//', f'//me:{secret}@')}/scene.tif?signature={secret}"
     said = [str(prepare(url, model(256)).plan)]

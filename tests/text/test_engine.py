@@ -144,6 +144,5 @@ plugins.load(plugins.ENGINES, "transformers")("model", ModelConfig(), Config())
 """
     stderr = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert stderr.endswith(
-        "SetupError: text models need Swath's transformers extra: "
-        "pip install '.[transformers]'\n"
+        "SetupError: text models need Swath's transformers extra: pip install '.[transformers]'\n"
     )
