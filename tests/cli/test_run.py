@@ -107,7 +107,13 @@ def test_an_interrupted_run_leaves_the_old_map(expected, tmp_path, number):
     write_noise(tmp_path / "long.tif", 8, 30_000)
     before = set(tmp_path.rglob("*"))
     command = [*SWATH, "run", "long.tif", "-o", "map.tif", "--config", "slow.yaml"]
-    with subprocess.Popen(command, env=os.environ | WITH_DOUBLES, stderr=subprocess.PIPE) as run:
+    with subprocess.Popen(
+        command,
+        env=os.environ | WITH_DOUBLES,
+        stderr=subprocess.PIPE,
+        # A shell's background jobs inherit an ignored SIGINT, which the command respects.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
         wait_until(lambda: len(list((tmp_path / "scratch").iterdir())) == 3)
         run.send_signal(number)
         said = run.stderr.read()
