@@ -35,10 +35,11 @@ def measure(
     model: Path | None = None,
     indices: Sequence[int] | None = None,
     at_once: int = 1,
+    device: str = "cpu",
 ) -> Baseline:
     """Start-up, imports and one warm-up scene are not timed."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measure, scenes, warm_up, model, indices, at_once).result()
+        return process.submit(_measure, scenes, warm_up, model, indices, at_once, device).result()
 
 
 def _measure(
@@ -47,6 +48,7 @@ def _measure(
     folder: Path | None,
     indices: Sequence[int] | None,
     at_once: int,
+    device: str,
 ) -> Baseline:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     warnings.simplefilter("ignore")
@@ -55,14 +57,16 @@ def _measure(
     from benchmarks.seeded_models import load_terratorch
 
     plugin = _plugin()
-    model = load_terratorch(folder, "flood") if folder else None
+    model = load_terratorch(folder, "flood").to(device) if folder else None
     # Smooth, as a real map is: noise would make the baseline's output slow to compress.
     fixed = torch.nn.functional.interpolate(torch.randn(1, 2, 8, 8), (512, 512), mode="bilinear")
 
     @torch.inference_mode()
     def answer(prompt: Any) -> Any:
         pixels = prompt["multi_modal_data"]["image"]["pixel_values"]
-        scores = model(pixels.float().reshape(1, 6, 512, 512)).output if model else fixed
+        scores = fixed
+        if model:
+            scores = model(pixels.to(device).float().reshape(1, 6, 512, 512)).output.cpu()
         return SimpleNamespace(outputs=SimpleNamespace(data=scores[0]))
 
     async def map_all(paths: Sequence[Path], out: str) -> int:

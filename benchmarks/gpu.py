@@ -2,8 +2,9 @@
 
     [TEST_IMAGERY=FOLDER] python -m benchmarks.gpu [--models FOLDER] [--no-compile]
 
-The weights are seeded. `--device cpu --small` tries this script where there is no GPU; its figures
-then say nothing about one.
+The weights are seeded. The baseline maps the same scene, with its model on the same device.
+`--device cpu --small` tries this script where there is no GPU; its figures then say nothing about
+one.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import rasterio
 import torch
 from rasterio.transform import from_origin
 
+from benchmarks import baseline
 from benchmarks.seeded_models import MODELS, full_size, load_terratorch, write_seeded
 from benchmarks.tiles import terratorch_scores, tile_prompt
 from swath.config import Config, ModelConfig
@@ -45,19 +47,23 @@ def engine_rate(engine: TorchEngine, prompt: dict[str, Array], batches: int) -> 
     return batches * engine.max_batch / (time.perf_counter() - started)
 
 
-def scene_rate(model: dict[str, Any], pixels: Array, tiles_a_side: int, folder: Path) -> float:
-    """Tiles a second through the four services, for several scenes uploaded at once."""
+def write_scene(path: Path, pixels: Array, tiles_a_side: int) -> Path:
     scene = np.tile(pixels, (1, tiles_a_side, tiles_a_side))
     layout = {"driver": "GTiff", "tiled": True, "compress": "deflate", "dtype": scene.dtype}
     grid = {"crs": "EPSG:32643", "transform": from_origin(500_000, 3_000_000, 10, 10)}
     shape = dict(zip(("count", "height", "width"), scene.shape, strict=True))
-    with rasterio.open(folder / "scene.tif", "w", **layout, **grid, **shape) as dataset:
+    with rasterio.open(path, "w", **layout, **grid, **shape) as dataset:
         dataset.write(scene)
+    return path
+
+
+def scene_rate(model: dict[str, Any], scene: Path, folder: Path) -> float:
+    """Tiles a second through the four services, for several scenes uploaded at once."""
     config = {"models": {"flood": model}, "limits": {"cache_bytes": 0}}
     with serve(folder, config=config) as server, server.client() as client:
 
         def run(number: int) -> int:
-            response = client.run(folder / "scene.tif", folder / f"{number}.tif", overlap=0)
+            response = client.run(scene, folder / f"{number}.tif", overlap=0)
             return int(response.inferred_prompts)
 
         run(0)
@@ -81,11 +87,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if args.small:
-            built, reference = folder / "built", write_seeded("flood", folder / "flood", small=True)
-            build(str(folder / "flood"), built, Config(), precision="float32")
+            source, built = folder / "flood", folder / "built"
+            reference = write_seeded("flood", source, small=True)
+            build(str(source), built, Config(), precision="float32")
         else:
-            built = full_size(args.models, "flood", "float32")
-            reference = load_terratorch(args.models / "flood", "flood")
+            source, built = args.models / "flood", full_size(args.models, "flood", "float32")
+            reference = load_terratorch(source, "flood")
         options = {"device": args.device, "compile": args.compile}
         model: dict[str, Any] = {"source": str(built), "engine": "torch", "options": options}
         engine = TorchEngine("flood", ModelConfig(**model), Config())
@@ -99,8 +106,14 @@ def main() -> None:
             raise SystemExit("the engine does not agree with TerraTorch")
         print(f"engine alone: {engine_rate(engine, prompt, 4 if args.small else 200):.1f} tiles/s")
         engine.close()
-        rate = scene_rate(model, prompt["pixel_values"], 2 if args.small else 20, folder)
-        print(f"scenes end to end: {rate:.1f} tiles/s")
+        scene = write_scene(folder / "scene.tif", prompt["pixel_values"], 2 if args.small else 20)
+        chip = write_scene(folder / "chip.tif", prompt["pixel_values"], 1)
+        rate = scene_rate(model, scene, folder)
+        theirs = baseline.measure(
+            [scene] * _SCENES, chip, model=source, at_once=_SCENES, device=args.device
+        ).tiles_per_second
+        print(f"baseline: {theirs:.1f} tiles/s")
+        print(f"scenes end to end: {rate:.1f} tiles/s, {rate / theirs:.1f} times the baseline")
 
 
 if __name__ == "__main__":
