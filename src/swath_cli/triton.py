@@ -17,8 +17,15 @@ def triton(
         Path, typer.Option("--output", "-o", help="The repository. Its other models are kept.")
     ],
     device: Annotated[
-        Literal["cpu", "cuda"], typer.Option(help="cpu runs OpenVINO; cuda runs torch.")
+        Literal["cpu", "cuda"],
+        typer.Option(
+            help="cpu runs OpenVINO and cuda torch; with onnxruntime, cuda adds TensorRT."
+        ),
     ] = "cpu",
+    backend: Annotated[
+        Literal["python", "onnxruntime"],
+        typer.Option(help="python hosts Swath's engine; onnxruntime needs no Swath in Triton."),
+    ] = "python",
     name: Annotated[
         str, typer.Option(help="The model's name in Triton; by default, the last part of MODEL.")
     ] = "",
@@ -43,5 +50,11 @@ def triton(
             options[key] = json.loads(value)
         except ValueError:
             options[key] = value
-    hosted = repository.hosted_model(model, device, options, load_config())
-    typer.echo(repository.add_model(output, name or wire.triton_name(model), hosted, device))
+    name, config = name or wire.triton_name(model), load_config()
+    if backend == "onnxruntime":
+        from swath_infer.triton import onnx_repository
+
+        typer.echo(onnx_repository.add_model(output, name, model, device, options, config))
+    else:
+        hosted = repository.hosted_model(model, device, options, config)
+        typer.echo(repository.add_model(output, name, hosted, device))

@@ -6,7 +6,7 @@ import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field, JsonValue, NonNegativeFloat, ValidationError
@@ -24,6 +24,7 @@ from swath.errors import (
 from swath.v1.infer_pb2 import InferRequest, InferResponse
 from swath.v1.model_pb2 import ModelInfo
 from swath_infer.triton import repository, wire
+from swath_infer.triton.onnx_wire import DESCRIPTION
 from swath_infer.triton.server import TritonServer, find_wheel
 
 try:
@@ -36,6 +37,9 @@ except ImportError as missing:
     raise SetupError(
         "the triton engine needs Swath's triton extra: pip install '.[triton]'"
     ) from missing
+
+if TYPE_CHECKING:
+    from swath_infer.triton.onnx_front import OnnxModel
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +78,8 @@ class _Session:
     """A Triton that has answered. It lasts until a call fails for any cause but its prompt."""
 
     region: Region | None
+    onnx: "OnnxModel | None" = None
+    """Set if the model is one for the ONNX Runtime backend."""
 
 
 class TritonEngine:
@@ -81,6 +87,7 @@ class TritonEngine:
         options = _read_options(name, model)
         self._name = name
         self._triton_name = options.name or wire.triton_name(name)
+        self._encoder_name = wire.part_name(self._triton_name, "encoder")
         self._prompt_seconds = config.limits.prompt_seconds
         self._use_shared_memory = _or(options.shared_memory, not options.address)
         self._wait_seconds = _or(options.wait_seconds, 5 if options.address else 900)
@@ -104,16 +111,15 @@ class TritonEngine:
 
     async def infer(self, request: InferRequest) -> InferResponse:
         """A prompt that finds Triton lost is sent once more, if it can be reached again."""
-        data = request.SerializeToString()
         session = await self._current_session()
         try:
-            return await self._send(data, session)
+            return await self._send(request, session)
         except UnavailableError as error:
             if session is self._session:  # The model's own error.
                 raise
             lost = error.message
         try:
-            return await self._send(data, await self._current_session())
+            return await self._send(request, await self._current_session())
         except UnavailableError:
             # The prompt may be what ends Triton, so it must not be offered to every replica.
             raise ReplicaLostError(lost) from None
@@ -123,8 +129,11 @@ class TritonEngine:
             await asyncio.wait([self._open()], timeout=_READY_SECONDS)
         if (session := self._session) is None:
             return False
+        version = session.onnx.version if session.onnx else ""
         with contextlib.suppress(InferenceServerException):
-            if await self._client.is_model_ready(self._triton_name, client_timeout=_READY_SECONDS):
+            if await self._client.is_model_ready(
+                self._triton_name, version, client_timeout=_READY_SECONDS
+            ):
                 return True
         self._drop(session)
         return False
@@ -146,8 +155,11 @@ class TritonEngine:
     async def _current_session(self) -> _Session:
         return self._session or await asyncio.shield(self._open())
 
-    async def _send(self, data: bytes, session: _Session) -> InferResponse:
+    async def _send(self, request: InferRequest, session: _Session) -> InferResponse:
         try:
+            if session.onnx:
+                return await session.onnx.infer(self._client, request, self._prompt_seconds)
+            data = request.SerializeToString()
             answer = await self._call(data, session.region, self._prompt_seconds)
         except InferenceServerException as failure:
             error = wire.find_error(failure.message() or "")
@@ -158,6 +170,9 @@ class TritonEngine:
                 late = f"{self._label} held a prompt for {self._prompt_seconds} s"
                 error = DeadlineError(f"{late} (limits.prompt_seconds)")
             raise error or self._lost(failure) from None
+        except SetupError:  # The same, where this process is the one to compare fingerprints.
+            self._drop(session)
+            raise
         return InferResponse.FromString(answer)
 
     def _start_server(self, source: str, options: TritonOptions, config: Config) -> None:
@@ -169,7 +184,7 @@ class TritonEngine:
         repository.write_model(models / self._triton_name, hosted, options.device, config)
         self._server.start(models)
 
-    def _wait_for_description(self) -> bytes:
+    def _wait_for_description(self) -> "bytes | OnnxModel":
         deadline = time.monotonic() + self._wait_seconds
         with triton.InferenceServerClient(self._address, channel_args=_CHANNEL) as client:
             while True:
@@ -181,6 +196,13 @@ class TritonEngine:
                 except InferenceServerException as failure:
                     if self._server and self._server.failure:
                         raise self._server.failure from None
+                    if self._may_be_onnx(failure):
+                        with contextlib.suppress(InferenceServerException):
+                            encoder = client.get_model_config(
+                                self._encoder_name, client_timeout=_DESCRIBE_SECONDS
+                            )
+                            if model := self._onnx_model(encoder.config):
+                                return model
                     if _status(failure) != "UNAVAILABLE":
                         raise self._not_served(failure) from None
                     if time.monotonic() > deadline:
@@ -190,8 +212,36 @@ class TritonEngine:
             self._server.has_served = True
         return _output(result)
 
-    def _adopt(self, description: bytes) -> None:
-        info = ModelInfo.FromString(description)
+    async def _describe(self) -> "bytes | OnnxModel":
+        try:
+            return await self._call(wire.DESCRIBE, None, _DESCRIBE_SECONDS)
+        except InferenceServerException as failure:
+            if self._may_be_onnx(failure):
+                encoder = await self._client.get_model_config(
+                    self._encoder_name, client_timeout=_DESCRIBE_SECONDS
+                )
+                if model := self._onnx_model(encoder.config):
+                    return model
+            raise
+
+    def _may_be_onnx(self, failure: InferenceServerException) -> bool:
+        """Such a model takes tensors, so it refuses the request for a description."""
+        return self._server is None and _status(failure) == "INVALID_ARGUMENT"
+
+    def _onnx_model(self, encoder: Any) -> "OnnxModel | None":
+        if DESCRIPTION not in encoder.parameters:
+            return None
+        if self._use_shared_memory:
+            raise InvalidInputError(
+                f"models.{self._name}.options: shared_memory needs the Python backend, and "
+                f"{self._label} has this model for the ONNX Runtime backend"
+            )
+        from swath_infer.triton.onnx_front import OnnxModel  # It loads OpenVINO.
+
+        return OnnxModel(self._name, self._triton_name, encoder)
+
+    def _adopt(self, model: "bytes | OnnxModel") -> None:
+        info = ModelInfo.FromString(model) if isinstance(model, bytes) else model.info
         info.name, info.engine = self._name, "triton"
         self.info = info
 
@@ -209,9 +259,10 @@ class TritonEngine:
         deadline = time.monotonic() + self._wait_seconds
         while True:
             try:
-                self._adopt(await self._call(wire.DESCRIBE, None, _DESCRIBE_SECONDS))
+                self._adopt(model := await self._describe())
                 await self._unregister_stale_regions()
-                self._session = _Session(await self._new_region())
+                onnx = None if isinstance(model, bytes) else model
+                self._session = _Session(await self._new_region(), onnx)
                 return self._session
             except InferenceServerException as failure:
                 is_late = time.monotonic() > deadline

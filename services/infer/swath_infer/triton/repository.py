@@ -10,7 +10,8 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +24,9 @@ from swath_infer.sources import WATER_INDEX, built_folder
 from swath_infer.triton import wire
 
 Device = Literal["cpu", "cuda"]
+
+CONFIG = "config.pbtxt"
+ONNX_HEADING = "# Written by `swath model triton --backend onnxruntime`.\n"
 
 _SETTINGS = "swath.json"
 _BUILT = "built"
@@ -70,7 +74,7 @@ def write_model(folder: Path, model: ModelConfig, device: Device, config: Config
     version.mkdir(parents=True, exist_ok=True)
     kind = "KIND_CPU" if device == "cpu" else "KIND_GPU"
     text = _CONFIG.format(request=wire.REQUEST, response=wire.RESPONSE, kind=kind)
-    (folder / "config.pbtxt").write_text(text)
+    (folder / CONFIG).write_text(text)
     (version / "model.py").write_text(_MODEL)
     shared = {"cache_dir": str(config.cache_dir.resolve())} if config else {}
     settings = {"model": model.model_dump(mode="json", exclude_defaults=True), "config": shared}
@@ -91,31 +95,65 @@ def read_model(version: Path, gpu: int) -> tuple[str, ModelConfig, Config]:
 
 def add_model(repository: Path, name: str, model: ModelConfig, device: Device) -> Path:
     """Put a model and a copy of its weights into a repository, whole or not at all."""
-    if name != wire.triton_name(name):
-        raise InvalidInputError(f"{name!r} cannot name a model; {wire.triton_name(name)!r} can")
     if model.engine == "transformers":
         raise InvalidInputError(
             f"{model.source} is a transformers model, whose files the preprocess stage needs too, "
             "so it fits no repository: serve it with `engine: triton` and no address"
         )
+    with replacing(repository, name, model.source) as new:
+        if model.source != WATER_INDEX:
+            _copy_files(Path(model.source), new / name / "1" / _BUILT)
+            model = model.model_copy(update={"source": _BUILT})
+        write_model(new / name, model, device, None)
+    return repository / name
+
+
+@contextmanager
+def replacing(repository: Path, name: str, source: str) -> Iterator[Path]:
+    """An empty folder, whose models then take the place of the model `name` and of its parts."""
+    if name != wire.triton_name(name):
+        raise InvalidInputError(f"{name!r} cannot name a model; {wire.triton_name(name)!r} can")
     target = repository / name
-    if target.exists() and not (target / "1" / _SETTINGS).is_file():
-        raise InvalidInputError(f"{target} holds something else; choose another --name or folder")
-    if Path(model.source).is_absolute() and repository.resolve().is_relative_to(model.source):
+    if target.exists() and not ((target / "1" / _SETTINGS).is_file() or _is_ensemble(target)):
+        raise _taken(target)
+    if Path(source).is_absolute() and repository.resolve().is_relative_to(source):
         raise InvalidInputError(f"{repository} is inside the model's own folder; choose another")
+    parts = [wire.part_name(name, part) for part in wire.PARTS]
     try:
         repository.mkdir(parents=True, exist_ok=True)
         # Triton passes over hidden folders.
         with tempfile.TemporaryDirectory(prefix=".swath-", dir=repository) as staging:
             new, old = Path(staging, "new"), Path(staging, "old")
-            if model.source != WATER_INDEX:
-                _copy_files(Path(model.source), new / "1" / _BUILT)
-                model = model.model_copy(update={"source": _BUILT})
-            write_model(new, model, device, None)
-            _replace(target, new, old)
+            new.mkdir()
+            old.mkdir()
+            yield new
+            ours = [part for part in parts if _is_part(repository / part)]
+            for part in parts:
+                if part not in ours and (new / part).exists() and (repository / part).exists():
+                    raise _taken(repository / part)
+            _replace(repository, [name, *ours], new, old)
     except OSError as error:
         raise SetupError(f"cannot write {target}: {error.strerror or error}") from None
-    return target
+
+
+def _taken(folder: Path) -> InvalidInputError:
+    return InvalidInputError(f"{folder} holds something else; choose another --name or folder")
+
+
+def _onnx_config(folder: Path) -> str:
+    """The config of a model that was written for the ONNX Runtime backend, or else nothing."""
+    with suppress(OSError, ValueError):
+        if (text := (folder / CONFIG).read_text()).startswith(ONNX_HEADING):
+            return text
+    return ""
+
+
+def _is_ensemble(folder: Path) -> bool:
+    return 'platform: "ensemble"' in _onnx_config(folder)
+
+
+def _is_part(folder: Path) -> bool:
+    return 'backend: "onnxruntime"' in _onnx_config(folder)
 
 
 def _copy_files(source: Path, target: Path) -> None:
@@ -127,12 +165,17 @@ def _copy_files(source: Path, target: Path) -> None:
             shutil.copyfile(file, copy)
 
 
-def _replace(target: Path, new: Path, old: Path) -> None:
+def _replace(repository: Path, names: list[str], new: Path, old: Path) -> None:
+    """Move `names` out into `old`, and all that is in `new` in; on a failure, move them back."""
+    moves = [
+        (repository / name, old / name) for name in names if os.path.lexists(repository / name)
+    ]
+    moves += [(folder, repository / folder.name) for folder in new.iterdir()]
     try:
-        if os.path.lexists(target):
-            target.rename(old)
-        new.rename(target)
+        for source, target in moves:
+            source.rename(target)
     except BaseException:
-        if os.path.lexists(old) and not os.path.lexists(target):
-            old.rename(target)
+        for source, target in reversed(moves):
+            if os.path.lexists(target) and not os.path.lexists(source):
+                target.rename(source)
         raise

@@ -12,6 +12,8 @@ REQUEST = "request"
 RESPONSE = "response"
 # In place of a request, asks for the `ModelInfo`. No protobuf message starts with a zero byte.
 DESCRIBE = b"\0"
+# For the ONNX Runtime backend, each of these graphs is a model of its own.
+PARTS = ("encoder", "head")
 
 _ERROR = re.compile(r"swath-error (\w+): (.*)")
 
@@ -24,6 +26,10 @@ def find_error(text: str) -> SwathError | None:
     """The error that `error_text` was given, from a message or a log line that quotes it."""
     found = _ERROR.search(text)
     return error_for_status(found[1])(found[2]) if found else None
+
+
+def part_name(name: str, part: str) -> str:
+    return f"{name}.{part}"
 
 
 def triton_name(name: str) -> str:

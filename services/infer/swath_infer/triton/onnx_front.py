@@ -1,0 +1,103 @@
+"""Prompts for the ONNX Runtime backend: Triton runs the graphs, and this process does the rest."""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
+
+from swath.concurrency import on_daemon_thread
+from swath.errors import AbortedError, SwathError
+from swath.tensors import Array, Tensors
+from swath.v1.infer_pb2 import InferRequest, InferResponse
+from swath_infer import execution
+from swath_infer.engines.openvino_engine import OpenVinoEngine
+from swath_infer.triton import wire
+from swath_infer.triton.onnx_wire import DESCRIPTION, OVERFLOW, Description
+
+
+class OnnxModel:
+    """One version of a model, as the config of its encoder describes it."""
+
+    def __init__(self, name: str, triton_name: str, encoder: Any) -> None:
+        description = Description.model_validate_json(encoder.parameters[DESCRIPTION].string_value)
+        instances = sum(group.count * (len(group.gpus) or 1) for group in encoder.instance_group)
+        self.triton_name, self.version = triton_name, description.version
+        self.imagery = description.manifest.blueprint.imagery
+        self.info = description.manifest.describe(
+            name, "triton", description.precision, len(wire.PARTS) * instances
+        )
+
+    async def infer(self, client: Any, request: InferRequest, timeout: float) -> InferResponse:
+        """A failed call is raised as Triton's client raised it."""
+        graphs = _RemoteGraphs(self, client, timeout)
+        try:
+            [answer] = await on_daemon_thread(
+                lambda: execution.answer(_Front(self, graphs), [request])
+            )
+        finally:
+            graphs.cancel()
+        if isinstance(answer, SwathError):
+            raise graphs.failure or answer
+        return answer
+
+
+class _RemoteGraphs:
+    """`Graphs` for one prompt. Its thread calls these methods, and the event loop calls Triton."""
+
+    def __init__(self, model: OnnxModel, client: Any, timeout: float) -> None:
+        self._model, self._client, self._timeout = model, client, timeout
+        self._loop = asyncio.get_running_loop()
+        self._is_cancelled = False
+        self._call: asyncio.Future[Any] | None = None
+        self.failure: Exception | None = None
+
+    def features(self, inputs: Tensors) -> Array:
+        name = wire.part_name(self._model.triton_name, "encoder")
+        features: Array = self._run(name, inputs)("features")[0]
+        return features
+
+    def scores(self, inputs: Tensors) -> Array:
+        if "features" in inputs:
+            name = wire.part_name(self._model.triton_name, "head")
+            return np.asarray(self._run(name, inputs)("scores")[0])
+        output = self._run(self._model.triton_name, inputs)
+        return np.asarray(output("scores")[0] + output(OVERFLOW))
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._call:
+            self._call.cancel()
+
+    def _run(self, name: str, inputs: Tensors) -> Callable[[str], Any]:
+        tensors = []
+        for key, array in inputs.items():
+            tensors.append(triton.InferInput(key, list(array.shape), "FP32"))
+            tensors[-1].set_data_from_numpy(np.asarray(array, np.float32))
+        try:
+            result = asyncio.run_coroutine_threadsafe(self._ask(name, tensors), self._loop).result()
+        except concurrent.futures.CancelledError:
+            raise AbortedError("the prompt was cancelled") from None
+        except InferenceServerException as failure:
+            self.failure = failure
+            raise AbortedError("Triton gave no answer") from None
+        output: Callable[[str], Any] = result.as_numpy
+        return output
+
+    async def _ask(self, name: str, tensors: list[Any]) -> Any:
+        if self._is_cancelled:
+            raise asyncio.CancelledError
+        self._call = asyncio.current_task()
+        return await self._client.infer(
+            name, tensors, self._model.version, client_timeout=self._timeout
+        )
+
+
+class _Front(OpenVinoEngine):
+    """The embedded engine's normalisation and tasks, around graphs that run in Triton."""
+
+    def __init__(self, model: OnnxModel, graphs: Any) -> None:
+        self.info, self._imagery, self._graphs = model.info, model.imagery, graphs

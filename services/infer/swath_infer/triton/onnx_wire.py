@@ -1,0 +1,18 @@
+"""What the engine and a repository for the ONNX Runtime backend agree on."""
+
+from swath_infer.manifest import Manifest, Record, digest
+
+DESCRIPTION = "swath_description"
+"""The parameter of the encoder's config that holds the `Description`."""
+OVERFLOW = "overflow"
+"""An output of the encoder: NaN unless all the features are finite, and otherwise 0."""
+
+
+class Description(Record):
+    manifest: Manifest
+    precision: str
+
+    @property
+    def version(self) -> str:
+        """The version in Triton. Every call names it, so that other weights never answer."""
+        return str(1 + int(digest(self.manifest.fingerprint, self.precision)[:12], 16))
