@@ -4,7 +4,7 @@
 FROM python:3.11-slim-bookworm AS cpu-build
 RUN python -m venv /opt/swath
 COPY . /source
-# The extra is only the gRPC client, with which infer fronts a Triton beside it.
+# The extra has the gRPC client with which infer fronts a Triton beside it.
 RUN --mount=type=cache,target=/root/.cache/pip \
     /opt/swath/bin/pip install --constraint /source/requirements.lock "/source[triton]"
 

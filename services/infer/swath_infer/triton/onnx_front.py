@@ -14,7 +14,7 @@ from swath.errors import AbortedError, SwathError
 from swath.tensors import Array, Tensors
 from swath.v1.infer_pb2 import InferRequest, InferResponse
 from swath_infer import execution
-from swath_infer.engines.openvino_engine import OpenVinoEngine
+from swath_infer.engines.graph_engine import GraphEngine
 from swath_infer.triton import wire
 from swath_infer.triton.onnx_wire import DESCRIPTION, OVERFLOW, Description
 
@@ -36,7 +36,7 @@ class OnnxModel:
         graphs = _RemoteGraphs(self, client, timeout)
         try:
             [answer] = await on_daemon_thread(
-                lambda: execution.answer(_Front(self, graphs), [request])
+                lambda: execution.answer(GraphEngine(self.info, self.imagery, graphs), [request])
             )
         finally:
             graphs.cancel()
@@ -46,7 +46,7 @@ class OnnxModel:
 
 
 class _RemoteGraphs:
-    """`Graphs` for one prompt. Its thread calls these methods, and the event loop calls Triton."""
+    """`ModelGraphs` for one prompt. Its thread calls these methods, and the event loop calls Triton."""
 
     def __init__(self, model: OnnxModel, client: Any, timeout: float) -> None:
         self._model, self._client, self._timeout = model, client, timeout
@@ -94,10 +94,3 @@ class _RemoteGraphs:
         return await self._client.infer(
             name, tensors, self._model.version, client_timeout=self._timeout
         )
-
-
-class _Front(OpenVinoEngine):
-    """The embedded engine's normalisation and tasks, around graphs that run in Triton."""
-
-    def __init__(self, model: OnnxModel, graphs: Any) -> None:
-        self.info, self._imagery, self._graphs = model.info, model.imagery, graphs
