@@ -46,7 +46,7 @@ class OnnxModel:
 
 
 class _RemoteGraphs:
-    """`ModelGraphs` for one prompt. Its thread calls these methods, and the event loop calls Triton."""
+    """`ModelGraphs` for one prompt. Its thread calls these, and the event loop calls Triton."""
 
     def __init__(self, model: OnnxModel, client: Any, timeout: float) -> None:
         self._model, self._client, self._timeout = model, client, timeout
