@@ -2,7 +2,7 @@
 
     TEST_IMAGERY=FOLDER python -m benchmarks.sources [--scenes FOLDER] [PART...]
 
-Every figure is of a whole `swath run --model water-index` process. Figures for a tile leave out
+Every figure is of a whole `swath run` process, with no model to wait for. Figures for a tile leave out
 what that process takes to start, which is measured on a scene of one pixel. The first run also
 builds the scenes, which takes some minutes and 8 GB of disk.
 """
@@ -23,11 +23,12 @@ import rasterio.warp
 from rasterio.windows import Window
 
 from benchmarks import scenes
-from benchmarks.scenes import ALL_BANDS, DEFLATE, FULL_SIDE_PX, TILED
+from benchmarks.cases import TILE_PX, Case, cases
+from benchmarks.scenes import DEFLATE, FULL_SIDE_PX
+from tests.served import SWATH, WITH_DOUBLES
 from tests.servers import FileServer
 
-_TILE_PX = 512
-_SIDE_PX = 10 * _TILE_PX
+_SIDE_PX = 10 * TILE_PX
 _NO_OVERLAP = ("--overlap", "0")
 
 # A child's peak memory starts from its parent's, so a small process stands between them.
@@ -46,14 +47,15 @@ class Cost:
     peak_mb: float
 
 
-def run(source: Path | str, *options: str, status: int = 0) -> Cost:
-    command = [sys.executable, "-m", "swath_cli", "run", str(source), "-o", "map.tif"]
+def run(source: Path | Case, *options: str, status: int = 0) -> Cost:
+    case = source if isinstance(source, Case) else Case(source)
     with tempfile.TemporaryDirectory() as folder:
+        command = [*SWATH, "run", *case.arguments(Path(folder)), *options]
         began = time.perf_counter()
         done = subprocess.run(
-            [sys.executable, "-S", "-c", _MEASURE, *command, "--model", "water-index", *options],
+            [sys.executable, "-S", "-c", _MEASURE, *command],
             cwd=folder,
-            env=os.environ | {"SWATH_LIMITS__CACHE_BYTES": "0"},
+            env=os.environ | WITH_DOUBLES,
             capture_output=True,
             text=True,
         )
@@ -64,7 +66,7 @@ def run(source: Path | str, *options: str, status: int = 0) -> Cost:
     return Cost(seconds, cpu_seconds, peak_bytes / 1e6)
 
 
-def quickest(source: Path | str, *options: str, status: int = 0) -> Cost:
+def quickest(source: Path | Case, *options: str, status: int = 0) -> Cost:
     return min((run(source, *options, status=status) for _ in range(3)), key=lambda c: c.seconds)
 
 
@@ -90,7 +92,7 @@ def memory(folder: Path) -> None:
 def scaling(folder: Path) -> None:
     """Time for a tile at ten times the area; the target is 1.3 times at most."""
     start = quickest(scenes.mosaic(folder, 1))
-    small = quickest(scenes.mosaic(folder, 6 * _TILE_PX, 8 * _TILE_PX), *_NO_OVERLAP)
+    small = quickest(scenes.mosaic(folder, 6 * TILE_PX, 8 * TILE_PX), *_NO_OVERLAP)
     large = quickest(scenes.mosaic(folder), *_NO_OVERLAP)
     each = [(cost.seconds - start.seconds) / n * 1000 for cost, n in ((small, 48), (large, 484))]
     print(f"48 tiles: {each[0]:.1f} ms; 484 tiles: {each[1]:.1f} ms; {each[1] / each[0]:.2f}×")
@@ -118,35 +120,20 @@ def fetching(folder: Path) -> None:
         corners = cog.window_bounds(Window(4900, 4900, 480, 480))
         box = rasterio.warp.transform_bounds(cog.crs, "EPSG:4326", *corners)
     with FileServer(folder) as server:
-        run(f"{server.url}/{path.name}", f"--bbox={','.join(map(str, box))}")
+        run(Case(path, f"{server.url}/{path.name}"), f"--bbox={','.join(map(str, box))}")
     share = server.sent_bytes / path.stat().st_size
     print(f"{server.sent_bytes / 1e6:.1f} MB in {len(server.requests)} requests: {share:.2%}")
 
 
 def layouts(folder: Path) -> None:
     """CPU time for a tile with --overlap 0, and how much of it is more than GDAL's decoding."""
-
-    def build(name: str, bands: tuple[str, ...] = scenes.SIX_BANDS, **options: object) -> Path:
-        return scenes.build(folder / f"{name}.tif", _SIDE_PX, _SIDE_PX, bands, **TILED | options)  # type: ignore[arg-type]
-
-    cases = {
-        "tiled": scenes.mosaic(folder, _SIDE_PX),
-        "striped": scenes.mosaic(folder, _SIDE_PX, striped=True),
-        "LZW": build("lzw", compress="lzw", predictor=2),
-        "13 bands": build("13-bands", ALL_BANDS, **DEFLATE),
-        "band files": scenes.band_files(folder, _SIDE_PX),
-        "JPEG 2000 band files": scenes.band_files(folder, _SIDE_PX, jpeg2000=True),
-        "remote": scenes.mosaic(folder, _SIDE_PX),
-        "90% nodata": build("mostly-nodata", filled=0.1, **DEFLATE),
-        "102,400 px wide, tiled": scenes.mosaic(folder, 1024, 102_400),
-        "102,400 px wide, striped": scenes.mosaic(folder, 1024, 102_400, striped=True),
-    }
     start = quickest(scenes.mosaic(folder, 1))
     print(f"{'':26}{'ms':>7}{'decoding':>10}{'the rest':>10}{'peak MB':>9}")
-    with FileServer(folder) as server:
-        for name, path in cases.items():
-            cost = run(f"{server.url}/{path.name}" if name == "remote" else path, *_NO_OVERLAP)
-            tiles, decoding = _decode(sorted(path.iterdir()) if path.is_dir() else [path])
+    with cases(folder, _SIDE_PX) as found:
+        for name, case in found.items():
+            cost = quickest(case, *_NO_OVERLAP)
+            files = sorted(case.path.iterdir()) if case.path.is_dir() else [case.path]
+            tiles, decoding = min(_decode(files) for _ in range(3))
             whole, own = ((cost.cpu_seconds - start.cpu_seconds) * 1000 / tiles, decoding / tiles)
             print(
                 f"{name:26}{whole:7.1f}{own:10.1f}{whole - own:10.1f}{cost.peak_mb:9.0f}",
@@ -159,7 +146,7 @@ def _decode(paths: Iterable[Path]) -> tuple[float, float]:
     tiles, began = 0.0, time.process_time()
     for path in paths:
         with rasterio.Env(GDAL_CACHEMAX=32 * 2**20), rasterio.open(path) as file:
-            tiles = max(tiles, file.height * file.width / _TILE_PX**2)
+            tiles = max(tiles, file.height * file.width / TILE_PX**2)
             wanted = [n for n, name in enumerate(file.descriptions, 1) if name in scenes.SIX_BANDS]
             rows, columns = file.block_shapes[0]
             rows = max(rows, 2**19 // columns // rows * rows)

@@ -15,6 +15,7 @@ from swath.config import Limits
 from swath.errors import InvalidInputError, LimitError
 from swath.tensors import Array
 from swath.v1 import raster_pb2
+from swath.v1.infer_pb2 import Pooling
 from swath.v1.model_pb2 import RasterModel
 
 WGS84 = "EPSG:4326"
@@ -153,7 +154,10 @@ def tile_starts(length: int, tile_size: int, overlap: int) -> range:
     return range(0, max(length - overlap, 1), tile_size - overlap)
 
 
-def map_task(plan: raster_pb2.RasterPlan, tile_count: int, model: RasterModel) -> str:
+def map_pooling(plan: raster_pb2.RasterPlan, tile_count: int, model: RasterModel) -> Pooling:
     """What a map needs from each tile: class ids, which are far smaller, wherever they will do."""
-    blends = plan.overlap_px and tile_count > 1
-    return "scores" if blends or plan.outputs.probabilities or not model.classes else "classes"
+    if plan.outputs.probabilities or not model.classes:
+        return Pooling(task="scores")
+    if plan.overlap_px and tile_count > 1:
+        return Pooling(task="scores", edge_px=plan.overlap_px)
+    return Pooling(task="classes")

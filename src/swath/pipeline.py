@@ -181,9 +181,8 @@ class AsyncPipeline(AsyncRunner):
         send: Send[ProcessStreamResponse],
     ) -> JobRun:
         replayed = request.HasField("archive") and processor.replay
-        prepare = PrepareStart(
-            request=request, model=model, preprocessor=replayed or processor.preprocess
-        )
+        prepare = PrepareStart(model=model, preprocessor=replayed or processor.preprocess)
+        prepare.request.CopyFrom(request)  # A constructor would copy its files three times.
         fold = FoldStart(
             model=model, postprocessor=processor.postprocess, destinations=request.destinations
         )

@@ -67,7 +67,10 @@ class RemotePreprocess(_Remote):
                 await send(part)
             return
         async with self._replicas.stream("/swath.v1.Preprocess/Prepare", PrepareResponse) as stream:
-            await stream.write(PrepareRequest(start=start))
+            first = PrepareRequest()
+            first.start.CopyFrom(start)
+            await stream.write(first)
+            del first
             await send_uploads(uploads, PrepareRequest, stream.write)
             while not (message := await stream.read()).HasField("end"):
                 await send(message)

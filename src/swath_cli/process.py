@@ -22,6 +22,10 @@ def tune() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
         libc.mallopt(_M_ARENA_MAX, 2)
+        # A woken thread would otherwise take a busy core at once, only to wait for the GIL.
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def leave(status: int) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Plugins that stand in for a slow model, and for plugins that go wrong."""
+"""Plugins that stand in for slow and wide models, and for plugins that go wrong."""
 
 import os
 import time
@@ -32,6 +32,23 @@ class WaitingEngine:
 
     def close(self):
         self._engine.close()
+
+
+class PaintingEngine(WaitingEngine):
+    """Gives every tile the same patches of `classes` classes, so only what follows it takes time."""
+
+    def __init__(self, name, model, config):
+        import numpy as np
+
+        super().__init__(name, model, config)
+        count = model.options["classes"]
+        self.info.raster.classes[:] = [f"class {number}" for number in range(count)]
+        coarse = np.random.default_rng(0).normal(0, 3, (count, 32, 32)).astype(np.float32)
+        scores = coarse.repeat(16, 1).repeat(16, 2)
+        self._answers = {"scores": scores, "classes": scores.argmax(0).astype(np.uint8)}
+
+    def run(self, pooling, batch):
+        return [{pooling.task: self._answers[pooling.task]} for _ in batch]
 
 
 class CrashingPreprocessor:

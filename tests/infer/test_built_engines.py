@@ -9,8 +9,8 @@ import rasterio.warp
 
 import swath
 from swath.errors import InvalidInputError, SetupError
+from swath.scores import best_classes
 from swath.v1.infer_pb2 import Pooling
-from swath_infer.model_inputs import best_classes
 from swath_infer.probe import score_error
 from tests.infer.small_models import config, run, small, write_scene
 

@@ -3,6 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from swath.plugins import Output
+from swath.scores import classes_and_edges
 from swath_postprocess.raster import shelf
 from tests.postprocess.tiling import cut, fold, make_job, read, utm, windows
 
@@ -86,6 +88,25 @@ def test_a_class_that_all_tiles_chose_by_the_last_bit_is_kept(tmp_path_factory, 
 
     ids = read(fold(job, cut(job, scores)).files["map"])[0]
     np.testing.assert_array_equal(ids, truth[: grid.height, : grid.width])
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.integers(1, 50), st.integers(1, 50), st.integers(1, 3), st.integers(0))
+def test_classes_and_edges_give_the_map_that_whole_scores_do(
+    tmp_path_factory, height, width, overlap, seed
+):
+    grid, rng = utm(height, width), np.random.default_rng(seed)
+    job = make_job(
+        tmp_path_factory.mktemp("job"), grid, classes=list("abc"), tile=16, overlap=overlap
+    )
+    tiles, nodata = noise_by_tile(job, rng, 3), hidden_blocks(grid, 16, rng)
+    outputs = [
+        Output(classes_and_edges(whole.tensors, overlap), whole.context)
+        for whole in cut(job, lambda *corner: tiles[corner], nodata=nodata)
+    ]
+    assert not any("scores" in output.tensors for output in outputs)
+    expected = np.where(nodata, 255, weighted_mean(job, tiles).argmax(axis=0))
+    np.testing.assert_array_equal(read(fold(job, outputs).files["map"])[0], expected)
 
 
 def test_overlapping_class_ids_go_to_the_nearer_tile(tmp_path):

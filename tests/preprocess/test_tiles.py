@@ -14,6 +14,7 @@ from swath.config import Config
 from swath.errors import AbortedError, InvalidInputError, LimitError
 from swath.options import make_request
 from swath.plugins import PreprocessJob
+from swath.sources import raster_file
 from swath.sources.raster_file import RasterFile
 from swath.tensors import decode
 from swath_preprocess.raster import blocks, scene
@@ -46,6 +47,9 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(blocks, "_CHUNK_ROWS", 16)
     monkeypatch.setattr(blocks, "_CHUNK_COLUMNS", 32)
     monkeypatch.setattr(blocks, "_PANEL_COLUMNS", 10)
+    monkeypatch.setattr(raster_file, "_THREADED_PX", 0)
+    monkeypatch.setattr(raster_file, "_THREADED_BLOCK_BYTES", range(2**24))
+    monkeypatch.setattr(raster_file, "usable_cores", lambda: 4)
     monkeypatch.setattr(scene, "_MEMORY_BYTES", 20_000)
     monkeypatch.setattr(scene, "_SAMPLE_MEMORY_BYTES", 10_000)
 
@@ -140,6 +144,21 @@ def test_a_huge_strip_is_read_by_rows(dtype, profile, monkeypatch, tmp_path):
     path.write_bytes(path.read_bytes()[:-9000])
     with pytest.raises(InvalidInputError, match="cut short"):
         prepare(path)
+
+
+def test_damage_that_a_decoding_thread_meets_is_one_error(small_chunks, tmp_path, capfd):
+    path = write(tmp_path / "scene.tif", pixels(600, 600), compress="deflate", **LAYOUTS[-1])
+    with rasterio.open(path) as dataset:
+        offset = int(dataset.get_tag_item("BLOCK_OFFSET_21_17", "TIFF", 1))
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(200))
+    with RasterFile(path, "", Config().limits) as file:
+        assert file.threads == 4
+
+    with pytest.raises(InvalidInputError, match="damaged"):
+        prepare(path, model(24))
+    assert not capfd.readouterr().err
 
 
 def test_what_is_held_does_not_grow_with_height(small_chunks, monkeypatch, tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 
 from swath.errors import InvalidInputError, SetupError, SwathError, blame
 from swath.plugins import Engine
+from swath.scores import classes_and_edges
 from swath.tensors import Array, Tensors, data_type, decode_all, encode_all
 from swath.v1.infer_pb2 import InferRequest, InferResponse, Pooling
 from swath.v1.model_pb2 import ModelInfo, TensorSpec
@@ -49,7 +50,9 @@ def _run(
             started = time.perf_counter()
             outputs = engine.run(pooling, batch)
             share = (time.perf_counter() - started) / len(batch)
-            return [_response(output, share) for output, _ in zip(outputs, batch, strict=True)]
+            return [
+                _response(output, pooling, share) for output, _ in zip(outputs, batch, strict=True)
+            ]
     except SwathError as error:
         if len(batch) == 1:
             return [error.detached()]
@@ -57,12 +60,12 @@ def _run(
     return [_run(engine, pooling, [prompt])[0] for prompt in batch]
 
 
-def _response(output: Tensors, busy_seconds: float) -> InferResponse:
+def _response(output: Tensors, pooling: Pooling, busy_seconds: float) -> InferResponse:
     for name, array in output.items():
         if not _is_finite(array):
             raise SwathError(f"the model's output {name!r} holds NaN or infinity")
     response = InferResponse(busy_seconds=busy_seconds)
-    encode_all(output, response.tensors)
+    encode_all(classes_and_edges(output, pooling.edge_px), response.tensors)
     return response
 
 

@@ -86,22 +86,7 @@ def given_features(info: ModelInfo, pooling: Pooling, prompt: Tensors) -> Array 
     return np.array(prompt["features"], np.float32)
 
 
-def class_type(class_count: int) -> type[np.unsignedinteger]:
-    """The smallest type that leaves its largest value free, for nodata."""
-    return np.uint8 if class_count <= 255 else np.uint16
-
-
 def not_finite(info: ModelInfo) -> InvalidInputError:
     return InvalidInputError(
         f"model {info.name!r} gave scores that are not finite; check the input's scale and nodata"
     )
-
-
-def best_classes(scores: Array) -> Array:
-    """The first class with the highest score. `argmax` over a leading axis is many times slower."""
-    classes = np.zeros(scores.shape[1:], class_type(len(scores)))
-    highest = scores[0]
-    for number, layer in enumerate(scores[1:], start=1):
-        np.maximum(classes, (layer > highest) * classes.dtype.type(number), out=classes)
-        highest = np.maximum(highest, layer)
-    return classes

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor, nn
 
 from swath.errors import SetupError
+from swath.scores import class_type
 from swath.tensors import Array
 from swath_infer.manifest import WEIGHTS, Blueprint
-from swath_infer.model_inputs import Tile, class_type
+from swath_infer.model_inputs import Tile
 from swath_infer.network import example_inputs, make_model
 from swath_infer.rewrites import fast_halves
 

@@ -9,7 +9,7 @@ from swath.access import redact
 from swath.archive import ArchiveReader
 from swath.config import Config
 from swath.errors import InvalidInputError
-from swath.grid import Grid, map_task, tile_starts
+from swath.grid import Grid, map_pooling, tile_starts
 from swath.plugins import Plan, PreprocessJob, Prompt
 from swath.sources.formats import read_start
 from swath.tensors import decode_all
@@ -19,7 +19,6 @@ from swath.v1.archive_pb2 import (
     ArchivedTile,
     ArchiveHeader,
 )
-from swath.v1.infer_pb2 import Pooling
 from swath.v1.model_pb2 import ModelInfo
 from swath.v1.raster_pb2 import RasterPlan, Source, TileContext
 from swath.v1.request_pb2 import Assumption
@@ -44,7 +43,7 @@ class RasterReplay:
             ]
             yield Plan(tile_count, plan, _warnings(header, job.model), assumptions)
 
-            pooling = Pooling(task=map_task(plan, tile_count, job.model.raster))
+            pooling = map_pooling(plan, tile_count, job.model.raster)
             if encoded := header.format == ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING:
                 pooling.parameters["encoder_fingerprint"] = header.encoder_fingerprint
             for _ in range(tile_count):

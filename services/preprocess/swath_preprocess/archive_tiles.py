@@ -133,5 +133,5 @@ def _asking_for(task: str, prompts: Iterator[Prompt]) -> Iterator[Prompt]:
     for prompt in prompts:
         pooling = Pooling()
         pooling.CopyFrom(prompt.pooling)
-        pooling.task = task
+        pooling.task, pooling.edge_px = task, 0
         yield replace(prompt, pooling=pooling)

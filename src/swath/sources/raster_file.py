@@ -15,10 +15,12 @@ import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
+from rasterio.io import MemoryFile
 from rasterio.session import DummySession
 from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
+from swath.concurrency import usable_cores
 from swath.config import Limits
 from swath.errors import InvalidInputError, LimitError, NotAllowedError
 from swath.grid import Grid
@@ -33,6 +35,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _READ_BYTES = 3 * 2**20
+_MOST_THREADS = 4
+# Each block costs GDAL's threads a fixed time to set up, and a block of its own in memory.
+_THREADED_BLOCK_BYTES = range(2**17, 2**24)
+_THREADED_PX = 2**21
 _ALONE = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": False}
 # GDAL's worker threads cannot reach a remote file, and ranges past its buffer go one by one.
 _REMOTE = {"GDAL_NUM_THREADS": "1", "GDAL_MAX_RAW_BLOCK_CACHE_SIZE": str(64 * 2**20)}
@@ -64,7 +70,7 @@ class RasterFile:
 
     def __init__(
         self,
-        at: "Path | RemoteFile",
+        at: "Path | bytes | RemoteFile",
         name: str,
         limits: Limits,
         *,
@@ -74,7 +80,9 @@ class RasterFile:
         """Only the user's `own` local files may point at other files. Sidecars are read for
         those, and for a file that has been through `sidecars.set_apart`."""
         self.name = name
-        self.is_remote = not isinstance(at, Path)
+        self.is_remote = not isinstance(at, Path | bytes)
+        self.threads = 1
+        """How many blocks of one read are decoded at once."""
         self._stack, self._context = ExitStack(), contextvars.Context()
         self._options: dict[str, Any] = {} if own or is_apart else _ALONE
         self._with_sidecars = at if isinstance(at, Path) and not self._options else None
@@ -82,6 +90,8 @@ class RasterFile:
         try:
             if isinstance(at, Path):
                 path, head = os.fspath(at), read_start(at, name)
+            elif isinstance(at, bytes):
+                path, head = self._stack.enter_context(MemoryFile(at)).name, at[:HEAD_BYTES]
             else:
                 from swath.sources.bridge import mounted
 
@@ -89,17 +99,7 @@ class RasterFile:
                 path, head = self._mount.path, at.read(0, HEAD_BYTES)
                 self._context, self._options = self._mount.context, _ALONE | _REMOTE
             self.driver = _driver(head, name, own)
-            self._dataset = self._open(path)
-            self.header = self._call(lambda: _header(self._dataset, name, limits))
-            self._strip = None
-            if self._call(lambda: is_one_strip(self._dataset)):
-                self._strip = self._call(
-                    lambda: OneStrip(self._dataset, head[:2] == b"MM", self._open_view, self._stack)
-                )
-            # A tag can name any file as the overviews, which GDAL opens if a read could use them.
-            # A dataset that is opened without overviews loses its band names, hence the two steps.
-            if not own and self._call(lambda: self._dataset.tags(ns="OVERVIEWS")):
-                self._dataset = self._open(path, OVERVIEW_LEVEL="NONE")
+            self._call(lambda: self._inspect(path, head, limits, own))
         except BaseException:
             self.close()
             raise
@@ -148,18 +148,28 @@ class RasterFile:
         self._stack.callback(self._context.run, view.close)
         return lambda index, window: self._call(lambda: view.read(index, window=window))
 
+    def _inspect(self, path: str, head: bytes, limits: Limits, own: bool) -> None:
+        self._dataset = dataset = self._open(path)
+        self.header = _header(dataset, self.name, limits)
+        self._strip = None
+        if is_one_strip(dataset):
+            self._strip = OneStrip(dataset, head[:2] == b"MM", self._open, self._stack)
+        # A tag can name any file as the overviews, which GDAL opens if a read could use them.
+        # A dataset that is opened without overviews loses its band names, hence the two steps.
+        options = {"OVERVIEW_LEVEL": "NONE"} if not own and dataset.tags(ns="OVERVIEWS") else {}
+        if self.driver == "GTiff" and not self.is_remote and _gains_by_threads(self.header):
+            self.threads = min(usable_cores(), _MOST_THREADS)
+            options["NUM_THREADS"] = str(self.threads)
+        if options:
+            self._dataset = self._open(path, **options)
+
     def _open(self, path: str, **options: str) -> Any:
+        """From inside `_call`."""
         # catch_warnings is not safe between threads; adding the same filter again changes nothing.
         warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
-        dataset = self._call(lambda: rasterio.open(path, driver=self.driver, **options))
+        dataset = rasterio.open(path, driver=self.driver, **options)
         self._stack.callback(self._context.run, dataset.close)
         return dataset
-
-    def _open_view(self, path: str) -> Any:
-        """From inside `_call`."""
-        view = rasterio.open(path, driver="GTiff")
-        self._stack.callback(self._context.run, view.close)
-        return view
 
     def _call(self, step: Callable[[], T]) -> T:
         # An Env belongs to its thread, so none is left open while the caller does other things.
@@ -183,6 +193,13 @@ class RasterFile:
         beside = sidecars(self._with_sidecars) if self._with_sidecars else []
         other = "".join(f" or its sidecar {file.name!r}" for file in beside)
         return InvalidInputError(f"{self.name!r}{other} is cut short or damaged; get it again")
+
+
+def _gains_by_threads(header: Header) -> bool:
+    grid = header.grid
+    is_tiled = header.block_shape[1] < grid.width
+    is_large = grid.height * grid.width >= _THREADED_PX
+    return is_tiled and is_large and header.block_bytes in _THREADED_BLOCK_BYTES
 
 
 def _driver(head: bytes, name: str, own: bool) -> str:

@@ -27,7 +27,7 @@ from swath.v1 import model_pb2 as swath_dot_v1_dot_model__pb2
 from swath.v1 import tensor_pb2 as swath_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14swath/v1/infer.proto\x12\x08swath.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14swath/v1/model.proto\x1a\x15swath/v1/tensor.proto\"X\n\x07Pooling\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x12\n\nnormalized\x18\x02 \x01(\x08\x12+\n\nparameters\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\"\xed\x01\n\x0cInferRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\"\n\x07pooling\x18\x03 \x01(\x0b\x32\x11.swath.v1.Pooling\x12\x34\n\x07tensors\x18\x04 \x03(\x0b\x32#.swath.v1.InferRequest.TensorsEntry\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12\x0b\n\x03job\x18\x06 \x01(\x04\x1a@\n\x0cTensorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.swath.v1.Tensor:\x02\x38\x01\"\x9e\x01\n\rInferResponse\x12\x35\n\x07tensors\x18\x01 \x03(\x0b\x32$.swath.v1.InferResponse.TensorsEntry\x12\x14\n\x0c\x62usy_seconds\x18\x02 \x01(\x01\x1a@\n\x0cTensorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.swath.v1.Tensor:\x02\x38\x01\"\x17\n\x15\x44\x65scribeModelsRequest\"=\n\x16\x44\x65scribeModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.swath.v1.ModelInfo2\x96\x01\n\x05Infer\x12\x38\n\x05Infer\x12\x16.swath.v1.InferRequest\x1a\x17.swath.v1.InferResponse\x12S\n\x0e\x44\x65scribeModels\x12\x1f.swath.v1.DescribeModelsRequest\x1a .swath.v1.DescribeModelsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14swath/v1/infer.proto\x12\x08swath.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14swath/v1/model.proto\x1a\x15swath/v1/tensor.proto\"i\n\x07Pooling\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x12\n\nnormalized\x18\x02 \x01(\x08\x12+\n\nparameters\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07\x65\x64ge_px\x18\x04 \x01(\r\"\xed\x01\n\x0cInferRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\"\n\x07pooling\x18\x03 \x01(\x0b\x32\x11.swath.v1.Pooling\x12\x34\n\x07tensors\x18\x04 \x03(\x0b\x32#.swath.v1.InferRequest.TensorsEntry\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12\x0b\n\x03job\x18\x06 \x01(\x04\x1a@\n\x0cTensorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.swath.v1.Tensor:\x02\x38\x01\"\x9e\x01\n\rInferResponse\x12\x35\n\x07tensors\x18\x01 \x03(\x0b\x32$.swath.v1.InferResponse.TensorsEntry\x12\x14\n\x0c\x62usy_seconds\x18\x02 \x01(\x01\x1a@\n\x0cTensorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.swath.v1.Tensor:\x02\x38\x01\"\x17\n\x15\x44\x65scribeModelsRequest\"=\n\x16\x44\x65scribeModelsResponse\x12#\n\x06models\x18\x01 \x03(\x0b\x32\x13.swath.v1.ModelInfo2\x96\x01\n\x05Infer\x12\x38\n\x05Infer\x12\x16.swath.v1.InferRequest\x1a\x17.swath.v1.InferResponse\x12S\n\x0e\x44\x65scribeModels\x12\x1f.swath.v1.DescribeModelsRequest\x1a .swath.v1.DescribeModelsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,19 +39,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INFERRESPONSE_TENSORSENTRY']._loaded_options = None
   _globals['_INFERRESPONSE_TENSORSENTRY']._serialized_options = b'8\001'
   _globals['_POOLING']._serialized_start=109
-  _globals['_POOLING']._serialized_end=197
-  _globals['_INFERREQUEST']._serialized_start=200
-  _globals['_INFERREQUEST']._serialized_end=437
-  _globals['_INFERREQUEST_TENSORSENTRY']._serialized_start=373
-  _globals['_INFERREQUEST_TENSORSENTRY']._serialized_end=437
-  _globals['_INFERRESPONSE']._serialized_start=440
-  _globals['_INFERRESPONSE']._serialized_end=598
-  _globals['_INFERRESPONSE_TENSORSENTRY']._serialized_start=373
-  _globals['_INFERRESPONSE_TENSORSENTRY']._serialized_end=437
-  _globals['_DESCRIBEMODELSREQUEST']._serialized_start=600
-  _globals['_DESCRIBEMODELSREQUEST']._serialized_end=623
-  _globals['_DESCRIBEMODELSRESPONSE']._serialized_start=625
-  _globals['_DESCRIBEMODELSRESPONSE']._serialized_end=686
-  _globals['_INFER']._serialized_start=689
-  _globals['_INFER']._serialized_end=839
+  _globals['_POOLING']._serialized_end=214
+  _globals['_INFERREQUEST']._serialized_start=217
+  _globals['_INFERREQUEST']._serialized_end=454
+  _globals['_INFERREQUEST_TENSORSENTRY']._serialized_start=390
+  _globals['_INFERREQUEST_TENSORSENTRY']._serialized_end=454
+  _globals['_INFERRESPONSE']._serialized_start=457
+  _globals['_INFERRESPONSE']._serialized_end=615
+  _globals['_INFERRESPONSE_TENSORSENTRY']._serialized_start=390
+  _globals['_INFERRESPONSE_TENSORSENTRY']._serialized_end=454
+  _globals['_DESCRIBEMODELSREQUEST']._serialized_start=617
+  _globals['_DESCRIBEMODELSREQUEST']._serialized_end=640
+  _globals['_DESCRIBEMODELSRESPONSE']._serialized_start=642
+  _globals['_DESCRIBEMODELSRESPONSE']._serialized_end=703
+  _globals['_INFER']._serialized_start=706
+  _globals['_INFER']._serialized_end=856
 # @@protoc_insertion_point(module_scope)

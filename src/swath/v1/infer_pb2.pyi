@@ -30,10 +30,16 @@ class Pooling(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     NORMALIZED_FIELD_NUMBER: _builtins.int
     PARAMETERS_FIELD_NUMBER: _builtins.int
+    EDGE_PX_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """One of the model's tasks, such as "classes" or "scores"."""
     normalized: _builtins.bool
     """The inputs are normalised already, and go to the model as they are."""
+    edge_px: _builtins.int
+    """With the task "scores": only those this near a tile's sides are needed, and elsewhere the best
+    class. In place of `scores`, the answer may then hold `classes`, with `left` and `right`
+    [class, y, edge_px] and `top` and `bottom` [class, edge_px, x].
+    """
     @_builtins.property
     def parameters(self) -> _struct_pb2.Struct:
         """Parameters of the task."""
@@ -44,10 +50,11 @@ class Pooling(_message.Message):
         task: _builtins.str = ...,
         normalized: _builtins.bool = ...,
         parameters: _struct_pb2.Struct | None = ...,
+        edge_px: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["normalized", b"normalized", "parameters", b"parameters", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edge_px", b"edge_px", "normalized", b"normalized", "parameters", b"parameters", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -176,7 +176,8 @@ class RasterModel(_message.Message):
 
     Its tasks each give one tensor, named as the task is:
       classes          uint8 [y, x], or uint16 past 255 classes
-      scores           float32 [class, y, x]: logits, or a regression model's values
+      scores           float32 [class, y, x]: logits, or a regression model's values;
+                       but see `Pooling.edge_px`
       features         float32 [level, channel, y, x]: the encoder's maps that the neck selects
       embedding        float32 [channel, y, x]: the deepest of those maps, a vector for each patch
     """

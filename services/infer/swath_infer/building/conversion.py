@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from swath.concurrency import usable_cores
 from swath.errors import InvalidInputError, SwathError
 from swath.tensors import Array, Tensors
 from swath_infer.building.export import hash_weights, write_graph, write_weights
@@ -15,7 +16,6 @@ from swath_infer.building.gate import Gate
 from swath_infer.building.samples import Sample
 from swath_infer.building.terratorch_folder import read_checkpoint
 from swath_infer.building.variants import choose_variant
-from swath_infer.engines.options import usable_cores
 from swath_infer.manifest import FLOAT32, PROBE, Accuracy, Blueprint, Manifest, Variant, digest
 from swath_infer.network import example_inputs, make_model, terratorch_scores
 from swath_infer.openvino_runtime import Graphs

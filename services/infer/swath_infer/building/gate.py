@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from swath.scores import best_classes
 from swath.tensors import Array, Tensors
 from swath_infer.building.samples import Sample
 from swath_infer.manifest import Blueprint, Trial
-from swath_infer.model_inputs import best_classes
 from swath_infer.probe import score_error, thinned
 from swath_infer.sources import Report
 

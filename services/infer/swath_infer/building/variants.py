@@ -5,12 +5,12 @@ import tempfile
 import time
 from pathlib import Path
 
+from swath.concurrency import usable_cores
 from swath.errors import InvalidInputError
 from swath.tensors import Tensors
 from swath_infer.building import int8
 from swath_infer.building.gate import Gate
 from swath_infer.building.precisions import AUTO, RECIPES, Recipe
-from swath_infer.engines.options import usable_cores
 from swath_infer.manifest import FLOAT32, Trial, Variant
 from swath_infer.openvino_runtime import PARTS, Graphs, ov
 from swath_infer.probe import probe_error

@@ -6,11 +6,12 @@ from typing import Protocol
 import numpy as np
 
 from swath.plugins import Engine
+from swath.scores import best_classes
 from swath.tensors import Array, Tensors
 from swath.v1.infer_pb2 import Pooling
 from swath.v1.model_pb2 import ModelInfo
 from swath_infer.manifest import Imagery
-from swath_infer.model_inputs import Tile, best_classes, given_features, not_finite
+from swath_infer.model_inputs import Tile, given_features, not_finite
 from swath_infer.raster_prompts import check_task
 
 

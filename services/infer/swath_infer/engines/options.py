@@ -1,18 +1,12 @@
 """An engine's own settings."""
 
-import os
 from typing import TypeVar
 
 from pydantic import Field, PositiveInt, ValidationError
 
+from swath.concurrency import usable_cores
 from swath.config import ModelConfig, Section, describe_invalid
 from swath.errors import InvalidInputError
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class EngineOptions(Section):

@@ -1,10 +1,10 @@
-"""Fades overlapping tiles into each other, and chooses classes."""
+"""Fades overlapping tiles into each other."""
 
 from pathlib import Path
 
 import numpy as np
-import numpy.typing as npt
 
+from swath.scores import Edges
 from swath.tensors import Array
 from swath_postprocess.raster.shelf import Shelf
 from swath_postprocess.raster.tiles import Layout, Tile
@@ -30,21 +30,33 @@ class Blender:
 
     def blend(self, tile: Tile, scores: Array) -> Array:
         """The final scores of the tile's settled part, from its own [channel, y, x]."""
-        overlap, rise = self._layout.overlap, self._rise
+        faded = self.fade_edges(tile, Edges.of(scores, self._layout.overlap))
+        scores = scores[:, *self._layout.settled(tile)]
+        scores = scores.copy() if faded else scores
+        for window, part in faded:
+            scores[:, *window] = part
+        return scores
+
+    def fade_edges(self, tile: Tile, edges: Edges) -> list[tuple[tuple[slice, slice], Array]]:
+        """Where earlier tiles change the scores of a tile's settled part, and to what, in order."""
         rows, columns = self._layout.settled(tile)
+        shared = slice(self._layout.overlap)
         left, above = self._left, self._above.take(tile.column)
-        self._left = scores[:, : tile.height, columns.stop : tile.width]
-        self._left = self._left if self._left.size else None
-        scores = scores[:, : tile.height, columns]
-        if left is not None or above is not None:
-            scores = scores.copy()
+        self._left = edges.right[:, : tile.height] if columns.stop < tile.width else None
+        top, bottom = edges.top[:, :, columns].copy(), edges.bottom[:, :, columns].copy()
+        faded = []
         if left is not None:
-            scores[:, :, :overlap] = self._fade(left, scores[:, :, :overlap], rise)
+            side = self._fade(left, edges.left[:, : tile.height], self._rise)
+            faded.append(((rows, shared), side[:, rows]))
+            if above is not None:
+                top[:, :, shared] = side[:, shared]
+            if rows.stop < tile.height:
+                bottom[:, :, shared] = side[:, rows.stop :]
         if above is not None:
-            scores[:, :overlap] = self._fade(above, scores[:, :overlap], rise[:, None])
+            faded.append(((shared, columns), self._fade(above, top, self._rise[:, None])))
         if rows.stop < tile.height:
-            self._above.put(tile.column, scores[:, rows.stop :].copy())
-        return scores[:, rows]
+            self._above.put(tile.column, bottom)
+        return faded
 
     def _fade(self, old: Array, new: Array, rise: Array) -> Array:
         if self._logits:
@@ -53,17 +65,6 @@ class Blender:
             old, new = old - old.max(axis=0), new - new.max(axis=0)
         faded: Array = old * rise[::-1] + new * rise
         return faded
-
-
-def best_class(scores: Array, dtype: npt.DTypeLike) -> Array:
-    """`scores.argmax(axis=0)`, which numpy is several times slower at along the first axis."""
-    ids = np.zeros(scores.shape[1:], dtype)
-    best = scores[0]
-    for index in range(1, len(scores)):
-        np.maximum(ids, (scores[index] > best) * ids.dtype.type(index), out=ids)
-        if index < len(scores) - 1:
-            best = np.maximum(best, scores[index])
-    return ids
 
 
 def softmax(scores: Array) -> Array:

@@ -7,11 +7,12 @@ import numpy as np
 
 from swath.errors import InvalidInputError
 from swath.plugins import PostprocessJob
+from swath.scores import Edges, best_classes, class_type
 from swath.tensors import Array, Mask
 from swath.v1.raster_pb2 import ClassCoverage, RasterResult, VariableSummary
 from swath_postprocess.raster import cog, tiff
 from swath_postprocess.raster.areas import PixelAreas, Tally
-from swath_postprocess.raster.blend import Blender, best_class, softmax
+from swath_postprocess.raster.blend import Blender, softmax
 from swath_postprocess.raster.palette import class_colors
 from swath_postprocess.raster.tiles import Layout, Tile, check_scratch
 
@@ -26,7 +27,7 @@ class ClassMap:
     ) -> None:
         self._layout, self._scratch = layout, job.scratch
         self._classes = classes = list(job.model.raster.classes)
-        self._dtype = np.dtype(np.uint8 if len(classes) <= 255 else np.uint16)
+        self._dtype = class_type(len(classes))
         self._nodata = self._dtype.type(cog.nodata_of(self._dtype))
         self._blends = layout.overlap > 0 and layout.tile_count > 1
         self._blender = Blender(layout, job.scratch, logits=True)
@@ -57,9 +58,13 @@ class ClassMap:
             ids = np.full((rows.stop, columns.stop), self._nodata)
         elif "classes" in tile.tensors and not (self._blends or self._probabilities):
             ids = self._given_ids(tile)[settled]
+        elif "left" in tile.tensors and not self._probabilities:
+            ids = self._given_ids(tile)[settled].copy()
+            for window, faded in self._blender.fade_edges(tile, self._edges(tile)):
+                ids[window] = best_classes(faded)
         else:
             scores = self._blender.blend(tile, self._scores(tile))
-            ids = best_class(scores, self._dtype)
+            ids = best_classes(scores)
         if hidden is not None:
             ids = np.maximum(ids, hidden * self._nodata)
         self._map.write(tile.row, tile.column, ids[None])
@@ -89,6 +94,11 @@ class ClassMap:
                 f"and the model has {len(self._classes)} classes"
             )
         return ids.astype(self._dtype, copy=False)
+
+    def _edges(self, tile: Tile) -> Edges:
+        size, overlap, count = self._layout.tile_size, self._layout.overlap, len(self._classes)
+        shapes = 2 * [(count, size, overlap)] + 2 * [(count, overlap, size)]
+        return Edges(*map(tile.tensor, Edges._fields, shapes))
 
     def _scores(self, tile: Tile) -> Array:
         size, count = self._layout.tile_size, len(self._classes)

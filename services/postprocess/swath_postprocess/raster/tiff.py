@@ -4,8 +4,8 @@ import functools
 import re
 import struct
 from collections.abc import Mapping, Sequence
+from html import escape
 from typing import TypeAlias
-from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 import rasterio
@@ -17,14 +17,8 @@ from swath.v1 import raster_pb2
 Tags: TypeAlias = dict[int, Array]
 """TIFF fields by their numbers. An array's type is its field's type."""
 
-SUBFILE_TYPE, WIDTH, HEIGHT, BITS_PER_SAMPLE, COMPRESSION, PHOTOMETRIC = (
-    254,
-    256,
-    257,
-    258,
-    259,
-    262,
-)
+SUBFILE_TYPE, WIDTH, HEIGHT = 254, 256, 257
+BITS_PER_SAMPLE, COMPRESSION, PHOTOMETRIC = 258, 259, 262
 SAMPLES_PER_PIXEL, PLANAR_CONFIGURATION, SOFTWARE, COLOR_MAP = 277, 284, 305, 320
 TILE_WIDTH, TILE_HEIGHT, TILE_OFFSETS, TILE_BYTE_COUNTS = 322, 323, 324, 325
 EXTRA_SAMPLES, SAMPLE_FORMAT = 338, 339
@@ -38,6 +32,13 @@ _TYPES = {2: "S1", 3: "<u2", 4: "<u4", 12: "<f8", 16: "<u8"}
 _TYPE_CODES = {np.dtype(name): code for code, name in _TYPES.items()}
 _CLASSIC_LIMIT_BYTES = 2**32
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# Each with its GDALRATFieldType and GDALRATFieldUsage.
+_TABLE_COLUMNS = (("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8))
+_TABLE_FIELDS = "".join(
+    f'<FieldDefn index="{index}"><Name>{name}</Name><Type>{kind}</Type><Usage>{usage}</Usage>'
+    "</FieldDefn>"
+    for index, (name, kind, usage) in enumerate(_TABLE_COLUMNS)
+)
 
 # GDAL recognises a COG by this text, and can then fetch a block without first fetching its length.
 _LAYOUT = (
@@ -104,12 +105,11 @@ class Metadata:
     """The XML in which GDAL keeps tags, band names and attribute tables."""
 
     def __init__(self) -> None:
-        self._root = Element("GDALMetadata")
+        self._items: list[str] = []
 
     def add(self, name: str, value: str, **attributes: str) -> None:
         # GDAL unescapes a value once more after parsing the XML.
-        escaped = value.replace("&", "&amp;")
-        SubElement(self._root, "Item", {"name": name, **attributes}).text = escaped
+        self._add_item(_escaped(value.replace("&", "&amp;")), name=name, **attributes)
 
     def name_bands(self, names: Sequence[str]) -> None:
         for band, name in enumerate(names):
@@ -117,24 +117,29 @@ class Metadata:
 
     def name_classes(self, names: Sequence[str], colors: Array) -> None:
         """As band tags, which every GDAL lists, and as an attribute table for 3.12 and up."""
-        for value, name in enumerate(names):
+        rows = []
+        for value, (name, color) in enumerate(zip(names, colors.tolist(), strict=True)):
             self.add(f"CLASS_{value}", name, sample="0")
-        name = "DEFAULT_RASTER_ATTRIBUTE_TABLE"
-        item = SubElement(self._root, "Item", name=name, sample="0", role="rat")
-        table = SubElement(item, "GDALRasterAttributeTable", tableType="thematic")
-        # Each with its GDALRATFieldType and GDALRATFieldUsage.
-        columns = [("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8)]
-        for index, column in enumerate(columns):
-            definition = SubElement(table, "FieldDefn", index=str(index))
-            for key, setting in zip(("Name", "Type", "Usage"), column, strict=True):
-                SubElement(definition, key).text = str(setting)
-        for value, name in enumerate(names):
-            row = SubElement(table, "Row", index=str(value))
-            for cell in (value, name, *colors[value]):
-                SubElement(row, "F").text = str(cell)
+            cells = "".join(f"<F>{cell}</F>" for cell in (value, _escaped(name), *color))
+            rows.append(f'<Row index="{value}">{cells}</Row>')
+        self._add_item(
+            f'<GDALRasterAttributeTable tableType="thematic">{_TABLE_FIELDS}{"".join(rows)}'
+            "</GDALRasterAttributeTable>",
+            name="DEFAULT_RASTER_ATTRIBUTE_TABLE",
+            sample="0",
+            role="rat",
+        )
 
     def tags(self) -> Tags:
-        return {GDAL_METADATA: text(_NOT_XML.sub("\ufffd", tostring(self._root, "unicode")))}
+        return {GDAL_METADATA: text(f"<GDALMetadata>{''.join(self._items)}</GDALMetadata>")}
+
+    def _add_item(self, xml: str, **attributes: str) -> None:
+        listed = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items())
+        self._items.append(f"<Item{listed}>{xml}</Item>")
+
+
+def _escaped(value: str) -> str:
+    return _NOT_XML.sub("\ufffd", escape(value, quote=False))
 
 
 def header(images: Sequence[Tags]) -> bytes:

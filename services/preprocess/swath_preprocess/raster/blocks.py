@@ -66,6 +66,7 @@ class BlockCache:
         area: tuple[range, range],
         room: Room,
         chunk_bytes: int,
+        threads: int,
     ) -> None:
         """Nothing outside `area`, its rows and columns, is ever decoded or asked for."""
         self._decode, self._planes, self._dtype = decode, planes, dtype
@@ -74,6 +75,7 @@ class BlockCache:
         pixel_bytes = planes * dtype.itemsize
         across = min(_CHUNK_COLUMNS, chunk_bytes // (pixel_bytes * max(block_rows, 256)))
         self._width = max(across // block_columns, 1) * block_columns
+        self._chunks_at_once, self._is_tiling = -(-threads * block_columns // self._width), False
         width = min(self._width, len(area[1]))
         fewest = min(_FEWEST_ROWS, _FEWEST_ROWS_BYTES // (pixel_bytes * width))
         down = min(_CHUNK_ROWS, max(chunk_bytes // (pixel_bytes * width), fewest))
@@ -99,6 +101,7 @@ class BlockCache:
 
     def release(self, row: float, column: float) -> None:
         """Drop what lies wholly above `row` and wholly left of `column`."""
+        self._is_tiling = True
         for down in [down for down in self._chunks if (down + 1) * self._height <= row]:
             chunks = self._chunks[down]
             for across in [across for across in chunks if (across + 1) * self._width <= column]:
@@ -111,16 +114,18 @@ class BlockCache:
                 del self._chunks[down]
 
     def _chunk(self, down: int, across: int) -> Array | _Spilled:
-        if across not in self._chunks[down]:
+        chunks = self._chunks[down]
+        if across not in chunks:
             self._room.job.check_cancelled()
-            spans = [
-                (max(index * size, area.start), min((index + 1) * size, area.stop))
-                for index, size, area in zip(
-                    (down, across), (self._height, self._width), self._area, strict=True
-                )
-            ]
-            self._chunks[down][across] = self._keep(self._decode(Window.from_slices(*spans)))
-        return self._chunks[down][across]
+            # Tiles go on to the right, so those chunks are decoded now, each on its own thread.
+            ahead = range(across, across + (self._chunks_at_once if self._is_tiling else 1))
+            stop = next((index for index in ahead if index in chunks), ahead.stop)
+            rows = _within(self._area[0], down * self._height, (down + 1) * self._height)
+            left, right = _within(self._area[1], across * self._width, stop * self._width)
+            decoded = self._decode(Window.from_slices(rows, (left, right)))
+            for index, _, placed in _pieces(range(left, right), self._width):
+                chunks[index] = self._keep(decoded[:, :, placed])
+        return chunks[across]
 
     def _keep(self, chunk: Array) -> Array | _Spilled:
         room = self._room
@@ -141,6 +146,10 @@ class BlockCache:
         return _Spilled(
             chunk.astype(self._dtype, copy=False), self._spill, self._free_offsets.pop()
         )
+
+
+def _within(area: range, start: int, stop: int) -> tuple[int, int]:
+    return max(start, area.start), min(stop, area.stop)
 
 
 def _pieces(span: range, size: int, first: int = 0) -> list[tuple[int, range, slice]]:

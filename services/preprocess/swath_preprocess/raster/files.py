@@ -1,7 +1,6 @@
 """The files that a request names. Every path and URL passes the job's allow-lists here."""
 
 import os
-import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -34,7 +33,7 @@ class Files:
     stack: ExitStack
 
     def of(self, source: Source, unnamed: str = "the input") -> "File":
-        at: Path | str | None
+        at: Path | str | bytes | None
         name, kind = source.name, source.WhichOneof("location")
         if kind == "path":
             at = Path(source.path).absolute()
@@ -43,8 +42,7 @@ class Files:
             at = self.job.access.url(source.url)
             name = name or _name_in(at)
         elif kind == "content":
-            at = self.job.scratch / uuid.uuid4().hex
-            at.write_bytes(source.content)
+            at = source.content
         elif kind == "upload" and source.upload < len(self.job.uploads):
             at = self.job.uploads[source.upload]
         elif kind is None and source.members:
@@ -66,13 +64,13 @@ class File:
 
     files: Files
     name: str
-    at: Path | str | None
-    """A path or a URL; None for a folder that was sent as its members."""
+    at: Path | str | bytes | None
+    """A path, a URL or the content; None for a folder that was sent as its members."""
     is_sent: bool = False
     """It came with the request, and is in a place of the server's own choosing."""
     members: list[Source] = field(default_factory=list)
     # Python 3.11's cached_property has one lock for all instances: a slow URL would hold every job.
-    _reached: "Path | RemoteFile | None" = None
+    _reached: "Path | bytes | RemoteFile | None" = None
     _raster: RasterFile | None = None
 
     @property
@@ -92,6 +90,8 @@ class File:
     def read(self, size: int) -> bytes:
         if isinstance(self._opened, Path):
             return read_start(self._opened, self.name, size)
+        if isinstance(self._opened, bytes):
+            return self._opened[:size]
         return self._opened.read(0, size)
 
     @property
@@ -123,6 +123,7 @@ class File:
             url = self.files.job.access.url(self.at).rstrip("/")
             names = folders.scene_files(self.name, s3.listing(url, folders.MAX_ENTRIES))
             return [File(self.files, f"{self.name}/{name}", f"{url}/{name}") for name in names]
+        assert isinstance(self.at, Path)
         try:
             names = folders.scene_files(
                 self.name, folders.walk(self.at, self.files.job.access.path)
@@ -141,21 +142,24 @@ class File:
                 return file
         if self.is_sent and not self.files.job.access.trusted:
             return _Unsent(self.files, name, None)
-        return File(self.files, name, item.locate(asset, None if self.is_sent else self.at))
+        item_at = None if self.is_sent or isinstance(self.at, bytes) else self.at
+        return File(self.files, name, item.locate(asset, item_at))
 
     def _inside(self, name: str, file: "File") -> "File":
         file.name = f"{self.name}/{name}"[-_LONGEST_NAME:]
         return file
 
     @property
-    def _opened(self) -> "Path | RemoteFile":
+    def _opened(self) -> "Path | bytes | RemoteFile":
         self._reached = self._reached or self._reach()
         return self._reached
 
-    def _reach(self) -> "Path | RemoteFile":
+    def _reach(self) -> "Path | bytes | RemoteFile":
         job = self.files.job
         if self.at is None:
             raise InvalidInputError(f"{self.name!r} is a folder, where a file is needed")
+        if isinstance(self.at, bytes):
+            return self.at
         if isinstance(self.at, Path):
             return self.at if self.is_sent else job.access.path(self.at)
         from swath.sources.remote import RemoteFile

@@ -43,6 +43,7 @@ class Layer:
             area=area,
             room=room,
             chunk_bytes=raster.read_bytes,
+            threads=raster.threads,
         )
         self._pixels = cache(partial(raster.read, self._indexes), len(self._indexes), dtype)
         self._mask = cache(raster.read_mask, 1, np.dtype("uint8")) if header.has_mask else None

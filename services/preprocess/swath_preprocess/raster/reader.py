@@ -50,15 +50,14 @@ class SceneReader:
         self.dtype = np.result_type(*(c.band.dtype for date in dates for c in date.channels))
         self.shape = len(dates[0].channels), len(dates)
         """How many bands and dates a pixel has."""
+        self._whole: tuple[Array, Mask | None] | None = None
 
     def read(self, rows: range, columns: range) -> tuple[Array, Mask | None]:
-        """A new array [band, date, y, x], and where any of it has no data."""
-        parts = [self._read_date(date, rows, columns) for date in self._dates]
-        missing = None
-        for _, date_missing in parts:
-            missing = union(missing, date_missing)
-        values = np.stack([part for part, _ in parts], 1) if parts[1:] else parts[0][0][:, None]
-        return values.astype(self.dtype, copy=False), missing
+        """[band, date, y, x], and where any of it has no data. Neither may be changed."""
+        if (len(rows), len(columns)) != (self.grid.height, self.grid.width):
+            return self._read(rows, columns)
+        self._whole = self._whole or self._read(rows, columns)  # A chip is its own sample.
+        return self._whole
 
     def outside(self, rows: range, columns: range) -> Mask | None:
         """The pixels that are not in the area asked for."""
@@ -83,6 +82,14 @@ class SceneReader:
         """The pixels above `row` and left of `column` will not be asked for again."""
         for layer in self._layers.values():
             layer.release(row, column)
+
+    def _read(self, rows: range, columns: range) -> tuple[Array, Mask | None]:
+        parts = [self._read_date(date, rows, columns) for date in self._dates]
+        missing = None
+        for _, date_missing in parts:
+            missing = union(missing, date_missing)
+        values = np.stack([part for part, _ in parts], 1) if parts[1:] else parts[0][0][:, None]
+        return values.astype(self.dtype, copy=False), missing
 
     def _read_date(self, date: DateBands, rows: range, columns: range) -> tuple[Array, Mask | None]:
         places: defaultdict[File, list[int]] = defaultdict(list)
@@ -109,7 +116,7 @@ class SceneReader:
     def _check_aligned(self, channels: Sequence[Channel], base: Grid) -> None:
         """The bands of a date cover the same ground, and each date some of the first one's."""
         spans = []
-        for file in (channel.file for channel in channels):
+        for file in dict.fromkeys(channel.file for channel in channels):
             axes = self._axes[file]
             if axes is None or not _overlaps(axes, base):
                 raise InvalidInputError(

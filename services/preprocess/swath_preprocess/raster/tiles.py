@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from swath.grid import map_task, tile_starts
+from swath.grid import map_pooling, tile_starts
 from swath.plugins import PreprocessJob, Prompt
 from swath.tensors import Array, Mask, encode, pack_mask
-from swath.v1.infer_pb2 import Pooling
 from swath.v1.raster_pb2 import RasterPlan, TileContext
 from swath_preprocess.raster.nodata import union
 from swath_preprocess.raster.scene import Scene
@@ -50,7 +49,7 @@ class Tiler:
         self._rows = spans(grid.height, model.tile_size_px, plan.overlap_px)
         self._columns = spans(grid.width, model.tile_size_px, plan.overlap_px)
         self.count = len(self._rows) * len(self._columns)
-        self._task = map_task(plan, self.count, model)
+        self._pooling = map_pooling(plan, self.count, model)
         self._shown = _true_color_bands(model.bands)
 
     def prompts(self) -> Iterator[Prompt]:
@@ -65,7 +64,7 @@ class Tiler:
                 yield prompt
 
     def _prompt(self, rows: Span, columns: Span) -> Prompt:
-        reader, pooling = self._scene.reader, Pooling(task=self._task)
+        reader, pooling = self._scene.reader, self._pooling
         context = TileContext(
             row=rows.own.start,
             column=columns.own.start,
