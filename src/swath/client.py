@@ -6,14 +6,14 @@ from os import PathLike
 from pathlib import Path
 
 from swath import rpc
-from swath.blocking import BlockingRunner
-from swath.channels import Peer
+from swath.calling.channels import Peer
+from swath.calling.replicas import ReplicaPool
 from swath.concurrency import task_group
 from swath.config import Config, load_config
 from swath.errors import ReplicaLostError
-from swath.files import MAIN_FILE
-from swath.replicas import ReplicaPool
-from swath.runner import AsyncRunner
+from swath.result_files import MAIN_FILE
+from swath.runners.asynchronous import AsyncRunner
+from swath.runners.blocking import BlockingRunner
 from swath.stages import Send
 from swath.uploads import is_small, send_uploads
 from swath.v1.gateway_pb2 import (

@@ -10,7 +10,6 @@ from typing import Any
 
 from swath import metrics, plugins, rpc
 from swath.access import Access
-from swath.blocking import BlockingRunner
 from swath.config import DEFAULT_MODEL, Config, ProcessorConfig, load_config
 from swath.errors import (
     InvalidInputError,
@@ -23,7 +22,8 @@ from swath.errors import (
 )
 from swath.job import JobRun, StageSet
 from swath.processors import known_processors
-from swath.runner import AsyncRunner
+from swath.runners.asynchronous import AsyncRunner
+from swath.runners.blocking import BlockingRunner
 from swath.scratch import sweep
 from swath.stages import STAGES, Send
 from swath.v1.gateway_pb2 import (
@@ -218,8 +218,8 @@ def _label(request_id: str) -> str:
 
 def _stage(name: str, config: Config, access: Access) -> Any:
     if getattr(config.stages, name).address:
-        from swath import remote  # A run that is all in process never loads gRPC.
+        from swath.calling import stages  # A run that is all in process never loads gRPC.
 
-        return getattr(remote, f"Remote{name.title()}")(config)
+        return getattr(stages, f"Remote{name.title()}")(config)
     with blame(name):
         return plugins.load(STAGES, name)(config, access)

@@ -16,10 +16,10 @@ from swath.access import Access
 from swath.cache import ProcessingCache
 from swath.config import Config
 from swath.errors import SwathError
-from swath.options import Inputs, make_request
 from swath.pipeline import Pipeline
 from swath.plugins import Output, Plan, PostprocessJob, PreprocessJob, Prompt
 from swath.processors import known_processors
+from swath.runners.options import Inputs, make_request
 from swath.v1.model_pb2 import ModelInfo
 from swath.v1.request_pb2 import IOProcessorResponse
 

@@ -3,18 +3,22 @@
 import asyncio
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from swath import packing
-from swath.access import is_url, redact
+from swath.access import Access, is_url, redact, url_path
 from swath.concurrency import task_group
+from swath.config import Limits
 from swath.errors import InvalidInputError, NotFoundError, SwathError
-from swath.runner import AsyncRunner
-from swath.saving import is_our_raster
+from swath.runners.asynchronous import AsyncRunner
+from swath.runners.saving import is_our_raster
+from swath.sources.folders import is_raster
+from swath.sources.identity import identity
 from swath.v1.model_pb2 import ModelInfo
 from swath.v1.request_pb2 import IOProcessorResponse
 
@@ -52,7 +56,7 @@ def plan(inputs: Sequence[str], output: str, options: Mapping[str, Any]) -> list
             raise InvalidInputError(f"-o is a folder, so --{name} must be one too: end it with /")
     scenes, sources = [], dict[str, str]()
     for source in dict.fromkeys(inputs):
-        stem = packing.scene_name(source)
+        stem = scene_name(source)
         places = {
             name: f"{folder.rstrip('/')}/{stem}{_SUFFIXES[name]}"
             for name, folder in folders.items()
@@ -118,7 +122,7 @@ def _recipe(model: ModelInfo, options: Mapping[str, Any]) -> dict[str, Any] | No
     """Everything but the source that decides the outputs; None if some of it cannot be told."""
     recipe = {key: value for key, value in options.items() if key not in ("priority", "timeout")}
     recipe |= {name: True for name in _SUFFIXES if name in options}
-    recipe |= {key: packing.identity(options[key]) for key in ("mask", "aoi") if key in options}
+    recipe |= {key: identity(options[key]) for key in ("mask", "aoi") if key in options}
     recipe |= {"model": model.fingerprint, "swath": metadata.version("swath")}
     return None if None in recipe.values() else recipe
 
@@ -128,12 +132,40 @@ def _check(scene: Scene, recipe: Mapping[str, Any] | None) -> tuple[str | None, 
     place = scene.places["map"]
     if _is_local(place) and Path(place).exists() and not is_our_raster(Path(place)):
         raise InvalidInputError(f"{place!r} exists and is not Swath's; move it, or change -o")
-    identity = packing.identity(scene.source)
-    if identity is None or recipe is None or place.startswith("file://"):
+    source = identity(scene.source)
+    if source is None or recipe is None or place.startswith("file://"):
         return None, False
     # A digest, so that a map that is passed on tells nothing of paths or signed URLs.
-    record = hashlib.sha256(json.dumps([identity, recipe], sort_keys=True).encode()).hexdigest()
-    return record, packing.read_record(place) == record and all(map(_exists, scene.places.values()))
+    record = hashlib.sha256(json.dumps([source, recipe], sort_keys=True).encode()).hexdigest()
+    return record, read_record(place) == record and all(map(_exists, scene.places.values()))
+
+
+def scene_name(location: str) -> str:
+    """What to call the map of an input, without a suffix."""
+    if "://" in location:
+        name = url_path(location).name
+    else:
+        name = Path(os.path.normpath(Path(location).absolute())).name
+    has_suffix = is_raster(name) or name.lower().endswith((".json", ".geojson", ".safe"))
+    return (name.rpartition(".")[0] if has_suffix else name).strip(".") or "scene"
+
+
+def read_record(location: str) -> str | None:
+    """The SWATH_RECORD tag of the map at a path or an s3:// URL, if there is such a map."""
+    from swath.sources.raster_file import RasterFile
+
+    with suppress(SwathError):
+        if not is_url(location):
+            with RasterFile(Path(location).absolute(), location, Limits()) as raster:
+                return raster.header.tags.get("SWATH_RECORD")
+        from swath.sources.remote import RemoteFile
+
+        with (
+            closing(RemoteFile(location, Access(trusted=True))) as file,
+            RasterFile(file, "", Limits()) as raster,
+        ):
+            return raster.header.tags.get("SWATH_RECORD")
+    return None
 
 
 def _exists(place: str) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 
 import swath
 from swath.errors import AbortedError
-from swath.options import check_options
-from swath.runner import AsyncRunner
+from swath.runners.asynchronous import AsyncRunner
+from swath.runners.options import check_options
 from swath_cli import batch, summary
 from swath_cli.process import leave
 from swath_cli.progress import ProgressBar

@@ -9,7 +9,6 @@ import rasterio
 from rasterio.warp import transform_bounds
 from rasterio.windows import Window, bounds
 
-from swath import packing
 from swath.errors import (
     InvalidInputError,
     LimitError,
@@ -19,6 +18,7 @@ from swath.errors import (
     UnavailableError,
 )
 from swath.sources import remote
+from swath.sources.identity import identity
 from tests.scenes import (
     COMMON,
     CRS,
@@ -199,10 +199,10 @@ def test_a_signature_is_in_no_error_log_or_plan(server, caplog):
 def test_the_identity_of_a_url_is_its_version(server, tmp_path):
     write_item(tmp_path / "item.json", {"data": "scene.tif"})
     urls = [f"{server.url}/scene.tif", f"{server.url}/item.json"]
-    before = list(map(packing.identity, urls))
-    assert [packing.identity(f"{url}?signature=new") for url in urls] == before
+    before = list(map(identity, urls))
+    assert [identity(f"{url}?signature=new") for url in urls] == before
 
     write(tmp_path / "scene.tif", VALUES[::-1])
 
-    assert len({None, *before, *map(packing.identity, urls)}) == 5
-    assert packing.identity(f"{server.url}/absent.tif") is None
+    assert len({None, *before, *map(identity, urls)}) == 5
+    assert identity(f"{server.url}/absent.tif") is None

@@ -8,8 +8,10 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from swath import packing, s3
+from swath import s3
 from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
+from swath.sources.identity import identity
+from swath_cli.batch import read_record
 from tests.scenes import (
     COMMON,
     assert_reads,
@@ -75,7 +77,7 @@ def test_a_cog_a_folder_and_an_item(store, tmp_path):
 
     for url in (cog, "s3://scenes/a/bands/", stored(store, item, "a/item.json")):
         assert_reads(prepare(url, allow={"urls": ["s3://scenes/a"]}), VALUES)
-        assert packing.identity(url)
+        assert identity(url)
         with pytest.raises(NotAllowedError, match="--allow-url"):
             prepare(url, allow={"urls": ["s3://scenes/b"]})
 
@@ -90,14 +92,14 @@ def test_refusals_name_their_cause(store, monkeypatch):
 
 def test_a_map_goes_to_a_bucket_with_its_record(store, pipeline, tmp_path):
     url = stored(store, write(tmp_path / "scene.tif", VALUES), "b/scene.tif")
-    assert packing.read_record("s3://scenes/b/map.tif") is None
+    assert read_record("s3://scenes/b/map.tif") is None
 
     pipeline.run(url, "s3://scenes/b/map.tif", record="made by a test")
 
     body = store.get_object(Bucket="scenes", Key="b/map.tif")["Body"]
     (tmp_path / "map.tif").write_bytes(body.read())
     np.testing.assert_array_equal(read_map(tmp_path / "map.tif"), water(VALUES))
-    assert packing.read_record("s3://scenes/b/map.tif") == "made by a test"
+    assert read_record("s3://scenes/b/map.tif") == "made by a test"
 
 
 @pytest.mark.parametrize("size", [10, 11 * 2**20])
@@ -111,7 +113,7 @@ def test_put_replaces_only_when_told(size, store, monkeypatch, tmp_path):
 
     path.write_bytes(first)
     s3.put(path, url, overwrite=False)
-    before = packing.identity(url)
+    before = identity(url)
     path.write_bytes(second)
     with pytest.raises(InvalidInputError, match="exists"):
         s3.put(path, url, overwrite=False)
@@ -119,4 +121,4 @@ def test_put_replaces_only_when_told(size, store, monkeypatch, tmp_path):
 
     s3.put(path, url, overwrite=True)
     assert content() == second
-    assert packing.identity(url) not in (before, None)
+    assert identity(url) not in (before, None)

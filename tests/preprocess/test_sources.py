@@ -10,8 +10,10 @@ from affine import Affine
 from rasterio.enums import Resampling
 from rasterio.warp import reproject
 
-from swath import packing
 from swath.errors import InvalidInputError, NotFoundError
+from swath.runners import packing
+from swath.sources.identity import identity
+from swath_cli.batch import scene_name
 from tests import scenes
 from tests.scenes import (
     COMMON,
@@ -315,17 +317,17 @@ def test_identity_follows_every_file_of_a_source(tmp_path):
     paths = write_bands(folder, VALUES)
     item = write_item(tmp_path / "item.json", dict(zip(COMMON, paths, strict=True)))
     sources = [paths[0], folder, item, write_vrt(tmp_path / "s.vrt", paths[0], [1])]
-    seen = [list(map(packing.identity, sources))]
+    seen = [list(map(identity, sources))]
     (folder / "notes.txt").write_text("unrelated")
-    assert list(map(packing.identity, sources)) == seen[0]
+    assert list(map(identity, sources)) == seen[0]
 
     write(paths[0], VALUES[1], compress="lzw")
-    seen.append(list(map(packing.identity, sources)))
+    seen.append(list(map(identity, sources)))
     (folder / "B02.tfw").write_text("10\n0\n0\n-10\n5\n5\n")
-    seen.append(list(map(packing.identity, sources)))
+    seen.append(list(map(identity, sources)))
 
     assert all(len(set(versions) - {None}) == 3 for versions in zip(*seen, strict=True))
-    assert packing.identity(tmp_path / "absent.tif") is None
+    assert identity(tmp_path / "absent.tif") is None
 
 
 @pytest.mark.parametrize(
@@ -338,4 +340,4 @@ def test_identity_follows_every_file_of_a_source(tmp_path):
     ],
 )
 def test_scene_name(location, name):
-    assert packing.scene_name(location) == name
+    assert scene_name(location) == name

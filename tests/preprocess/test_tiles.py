@@ -12,8 +12,8 @@ from pyproj import Transformer
 from swath.access import Access
 from swath.config import Config
 from swath.errors import AbortedError, InvalidInputError, LimitError
-from swath.options import make_request
 from swath.plugins import PreprocessJob
+from swath.runners.options import make_request
 from swath.sources import raster_file
 from swath.sources.raster_file import RasterFile
 from swath.tensors import decode

@@ -13,9 +13,9 @@ from swath.access import Access
 from swath.concurrency import finish
 from swath.config import Config
 from swath.errors import InvalidInputError, LimitError, NotAllowedError
-from swath.files import MAIN_FILE, PendingFile
 from swath.pipeline import AsyncPipeline
-from swath.saving import Saver
+from swath.result_files import MAIN_FILE, PendingFile
+from swath.runners.saving import Saver
 from swath.scratch import scratch_folder
 from swath.v1.gateway_pb2 import ProcessStreamResponse
 from swath.v1.request_pb2 import IOProcessorRequest, IOProcessorResponse

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from swath.access import Access, is_url, redact
 from swath.errors import InvalidInputError, NotAllowedError
-from swath.files import MAIN_FILE, PendingFile
+from swath.result_files import MAIN_FILE, PendingFile
 
 
 class Destinations:

@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError, Message
 
 from swath import plugins
 from swath.access import Access
-from swath.concurrency import Bridge, JobThreads
 from swath.config import Config
 from swath.errors import InvalidInputError, SwathError, blame
-from swath.files import CHUNK_BYTES, MAIN_FILE, read_chunks
+from swath.job_threads import Bridge, JobThreads
 from swath.plugins import Folded, Output, PostprocessJob, Postprocessor
+from swath.result_files import CHUNK_BYTES, MAIN_FILE, read_chunks
 from swath.scratch import scratch_folder
 from swath.stages import Send
 from swath.tensors import decode_all

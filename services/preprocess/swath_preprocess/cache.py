@@ -11,9 +11,9 @@ from isal.isal_zlib import crc32
 from swath.cache import item_keys
 from swath.config import Config
 from swath.errors import SwathError
-from swath.packing import files_read
 from swath.plugins import Plan, PreprocessJob, Prompt
 from swath.sources.formats import HEAD_BYTES, format_of, read_start
+from swath.sources.identity import files_read
 from swath.v1.raster_pb2 import Source
 from swath_preprocess.raster_tiles import RasterTiles
 

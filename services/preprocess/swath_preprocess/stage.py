@@ -12,9 +12,9 @@ from swath import metrics, plugins
 from swath.access import Access
 from swath.budget import Budget
 from swath.cache import ProcessingCache
-from swath.concurrency import Bridge, JobThreads
 from swath.config import Config
 from swath.errors import SwathError, blame
+from swath.job_threads import Bridge, JobThreads
 from swath.plugins import Plan, PreprocessJob, Preprocessor, Prompt
 from swath.scratch import scratch_folder
 from swath.stages import Send

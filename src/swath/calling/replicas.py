@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from grpc import ChannelConnectivity
 
 from swath import metrics, rpc
-from swath.channels import Channel, Peer, Response, Stream
+from swath.calling.channels import Channel, Peer, Response, Stream
 from swath.concurrency import finish
 from swath.config import Limits
 from swath.errors import (

@@ -11,15 +11,15 @@ from google.protobuf.message import Message
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, create_model
 from typing_extensions import TypedDict
 
-from swath import packing
 from swath.config import describe_invalid
 from swath.errors import InvalidInputError
+from swath.runners import packing
+from swath.runners.packing import Input
 from swath.v1.archive_pb2 import ArchiveInput
 from swath.v1.raster_pb2 import RasterInput
 from swath.v1.request_pb2 import IOProcessorRequest
 
 Location: TypeAlias = str | os.PathLike[str]
-Input: TypeAlias = Location | bytes
 Inputs: TypeAlias = Input | Sequence[Input] | Message | Mapping[str, Any]
 
 EXTRA_OUTPUTS = ("probabilities", "vector", "preview")

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from swath.concurrency import finish, track_current_task
 from swath.errors import AbortedError
-from swath.runner import AsyncRunner
+from swath.runners.asynchronous import AsyncRunner
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")

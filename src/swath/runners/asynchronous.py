@@ -1,4 +1,4 @@
-"""What a pipeline and a client have in common: the calls that users make."""
+"""The calls that users make, on a pipeline or a client."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -14,8 +14,8 @@ from swath import rpc
 from swath.concurrency import finish
 from swath.config import Config
 from swath.errors import AbortedError, DeadlineError, InvalidInputError, reporting_full_disk
-from swath.files import MAIN_FILE
-from swath.options import (
+from swath.result_files import MAIN_FILE
+from swath.runners.options import (
     EXTRA_OUTPUTS,
     CallOptions,
     Inputs,
@@ -25,7 +25,7 @@ from swath.options import (
     files_named,
     make_request,
 )
-from swath.saving import Saver
+from swath.runners.saving import Saver
 from swath.scratch import scratch_folder
 from swath.stages import Send
 from swath.tensors import Array, decode_all, encode_all

@@ -4,11 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from swath import packing
 from swath.access import is_url, redact
 from swath.errors import InvalidInputError
-from swath.files import MAIN_FILE, PendingFile
-from swath.options import EXTRA_OUTPUTS, Input, Location
+from swath.result_files import MAIN_FILE, PendingFile
+from swath.runners.options import EXTRA_OUTPUTS, Location
+from swath.runners.packing import Input
+from swath.sources.identity import files_read
 from swath.v1.request_pb2 import IOProcessorResponse
 from swath.v1.stream_pb2 import ResultChunk
 
@@ -83,7 +84,7 @@ def _is_imagery_of(source: Path, output: Path) -> bool:
     """Whether a file is the source, or lies among its files and is no result of ours."""
     if output.samefile(source):
         return True
-    files = packing.files_read(source)
+    files = files_read(source)
     if files is None:
         folder = source if source.is_dir() else source.parent
         nearby = output.is_relative_to(folder.resolve())

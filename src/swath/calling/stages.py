@@ -4,10 +4,10 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from swath.channels import Peer
+from swath.calling.channels import Peer
+from swath.calling.replicas import ReplicaPool
 from swath.concurrency import task_group
 from swath.config import Config
-from swath.replicas import ReplicaPool
 from swath.stages import Send
 from swath.uploads import is_small, send_uploads
 from swath.v1.infer_pb2 import (

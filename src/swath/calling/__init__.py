@@ -1,0 +1,1 @@
+"""The caller's end of gRPC. `swath.serving` is the other."""

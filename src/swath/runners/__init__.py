@@ -1,0 +1,1 @@
+"""What a pipeline and a client share: the calls that users make, their options and their files."""
