@@ -5,6 +5,7 @@ none of vLLM's overhead. Without a model, every tile is given the same scores at
 """
 
 import asyncio
+import functools
 import multiprocessing
 import os
 import resource
@@ -12,44 +13,55 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 _TRANSFORM = [{"class_path": "albumentations.pytorch.ToTensorV2"}]
 
 
-@dataclass(frozen=True)
 class Baseline:
-    tiles_per_second: float
-    peak_bytes: int
+    """Use it in `with`. It stays loaded, so that it can take turns with Swath."""
+
+    def __init__(
+        self,
+        warm_up: Path,
+        *,
+        model: Path | None = None,
+        indices: Sequence[int] | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._setup = (model, indices and tuple(indices), device)
+        self.rate([warm_up])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.shutdown()
+
+    def rate(self, scenes: Sequence[Path], at_once: int = 1) -> float:
+        """Tiles a second."""
+        return self._process.submit(_rate, self._setup, scenes, at_once).result()
+
+    def peak_bytes(self) -> int:
+        usage = self._process.submit(resource.getrusage, resource.RUSAGE_SELF).result()
+        return usage.ru_maxrss * 1024
 
 
-def measure(
-    scenes: Sequence[Path],
-    warm_up: Path,
-    *,
-    model: Path | None = None,
-    indices: Sequence[int] | None = None,
-    at_once: int = 1,
-    device: str = "cpu",
-) -> Baseline:
-    """Start-up, imports and one warm-up scene are not timed."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measure, scenes, warm_up, model, indices, at_once, device).result()
+def _rate(setup: tuple[Any, ...], scenes: Sequence[Path], at_once: int) -> float:
+    map_all = _load(*setup)
+    with tempfile.TemporaryDirectory() as out:
+        started = time.perf_counter()
+        tiles: int = asyncio.run(map_all(scenes, at_once, out))
+        return tiles / (time.perf_counter() - started)
 
 
-def _measure(
-    scenes: Sequence[Path],
-    warm_up: Path,
-    folder: Path | None,
-    indices: Sequence[int] | None,
-    at_once: int,
-    device: str,
-) -> Baseline:
+@functools.cache
+def _load(folder: Path | None, indices: Sequence[int] | None, device: str) -> Callable[..., Any]:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     warnings.simplefilter("ignore")
     import torch
@@ -69,7 +81,7 @@ def _measure(
             scores = model(pixels.to(device).float().reshape(1, 6, 512, 512)).output.cpu()
         return SimpleNamespace(outputs=SimpleNamespace(data=scores[0]))
 
-    async def map_all(paths: Sequence[Path], out: str) -> int:
+    async def map_all(paths: Sequence[Path], at_once: int, out: str) -> int:
         waiting = enumerate(paths)
 
         async def work() -> int:
@@ -84,11 +96,7 @@ def _measure(
 
         return sum(await asyncio.gather(*(work() for _ in range(at_once))))
 
-    with tempfile.TemporaryDirectory() as out:
-        asyncio.run(map_all([warm_up], out))
-        started = time.perf_counter()
-        rate = asyncio.run(map_all(scenes, out)) / (time.perf_counter() - started)
-    return Baseline(rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+    return map_all
 
 
 def _plugin() -> Any:

@@ -13,8 +13,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.scenes import chips_folder
 from benchmarks.seeded_models import MODELS, full_size, load_terratorch
-from benchmarks.tiles import chips_folder, terratorch_scores, tile_prompt
+from benchmarks.tiles import terratorch_scores, tile_prompt
 from swath.config import Config, ModelConfig
 from swath.v1.infer_pb2 import Pooling
 from swath_infer.engines.openvino_engine import OpenVinoEngine

@@ -19,7 +19,8 @@ import rasterio
 import torch
 from rasterio.transform import from_origin
 
-from benchmarks import baseline
+from benchmarks.baseline import Baseline
+from benchmarks.parts import NO_CACHE
 from benchmarks.seeded_models import MODELS, full_size, load_terratorch, write_seeded
 from benchmarks.tiles import terratorch_scores, tile_prompt
 from swath.config import Config, ModelConfig
@@ -59,7 +60,7 @@ def write_scene(path: Path, pixels: Array, tiles_a_side: int) -> Path:
 
 def scene_rate(model: dict[str, Any], scene: Path, folder: Path) -> float:
     """Tiles a second through the four services, for several scenes uploaded at once."""
-    config = {"models": {"flood": model}, "limits": {"cache_bytes": 0}}
+    config = {"models": {"flood": model}, **NO_CACHE}
     with serve(folder, config=config) as server, server.client() as client:
 
         def run(number: int) -> int:
@@ -109,9 +110,8 @@ def main() -> None:
         scene = write_scene(folder / "scene.tif", prompt["pixel_values"], 2 if args.small else 20)
         chip = write_scene(folder / "chip.tif", prompt["pixel_values"], 1)
         rate = scene_rate(model, scene, folder)
-        theirs = baseline.measure(
-            [scene] * _SCENES, chip, model=source, at_once=_SCENES, device=args.device
-        ).tiles_per_second
+        with Baseline(chip, model=source, device=args.device) as baseline:
+            theirs = baseline.rate([scene] * _SCENES, _SCENES)
         print(f"baseline: {theirs:.1f} tiles/s")
         print(f"scenes end to end: {rate:.1f} tiles/s, {rate / theirs:.1f} times the baseline")
 

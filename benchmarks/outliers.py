@@ -18,8 +18,8 @@ from huggingface_hub import hf_hub_download
 from torch.nn import functional
 
 import swath
+from benchmarks.scenes import chips_folder
 from benchmarks.seeded_models import MODELS, published_config, seeded_model, write_folder
-from benchmarks.tiles import chips_folder
 from swath.config import Config
 from swath_infer.building.builder import build
 from training.evaluate_flood_tiny import HELD_OUT, UNLABELLED, water_overlap
@@ -122,8 +122,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, default=MODELS, help="where builds are kept")
     root, chips = parser.parse_args().models, chips_folder()
-    if chips is None:
-        parser.error("set TEST_IMAGERY")
     source, built = root / "vit-b", root / "vit-b-auto"
     if not source.exists():
         make_folder(source, chips)

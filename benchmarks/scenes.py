@@ -1,8 +1,6 @@
 """Large scenes of real pixels for benchmarks: the Sen1Floods11 chips, laid side by side.
 
-    python -m benchmarks.scenes FOLDER [SIDE_PX]
-
-Each is built once and kept in FOLDER. TEST_IMAGERY names the folder that holds `sen1floods11/`.
+Each is built once and kept. TEST_IMAGERY names the folder that holds `sen1floods11/`.
 """
 
 import functools
@@ -22,6 +20,7 @@ from swath.tensors import Array
 FULL_SIDE_PX = 10_980
 SIX_BANDS = ("B2", "B3", "B4", "B8A", "B11", "B12")
 ALL_BANDS = ("B1", "B2", "B3", "B4", "B5", "B6", "B7", "B8", "B8A", "B9", "B10", "B11", "B12")
+SIX_BAND_INDICES = [ALL_BANDS.index(band) for band in SIX_BANDS]
 _COARSE_BANDS = ("B8A", "B11", "B12")
 _CHIP_PX = 512
 
@@ -29,18 +28,30 @@ TILED: dict[str, Any] = {"tiled": True, "blockxsize": 512, "blockysize": 512}
 DEFLATE: dict[str, Any] = {"compress": "deflate", "predictor": 2}
 
 
-def imagery_folder() -> Path:
-    folder = Path(os.environ.get("TEST_IMAGERY", ""))
-    if not (folder / "sen1floods11").is_dir():
+def has_imagery() -> bool:
+    return bool(os.environ.get("TEST_IMAGERY"))
+
+
+def chips_folder() -> Path:
+    folder = Path(os.environ.get("TEST_IMAGERY", ""), "sen1floods11").resolve()
+    if not folder.is_dir():
         sys.exit("set TEST_IMAGERY to the folder that holds sen1floods11/ (docs/development.md)")
     return folder
+
+
+def chip_files() -> list[Path]:
+    return sorted(chips_folder().glob("*_S2Hand.tif"))
+
+
+def one_chip() -> Path:
+    return chips_folder() / "India_900498_S2Hand.tif"
 
 
 @functools.cache
 def chips(bands: tuple[str, ...] = SIX_BANDS) -> list[Array]:
     """The chips that have data at every pixel, so that every tile of a mosaic is inferred."""
     found = []
-    for path in sorted((imagery_folder() / "sen1floods11").glob("*_S2Hand.tif")):
+    for path in chip_files():
         with rasterio.open(path) as chip:
             values = chip.read()
         if values.min() > 0:
@@ -105,8 +116,3 @@ def build(
             scene.write(values, window=Window(0, row, scene.width, values.shape[1]))
     partial.replace(path)
     return path
-
-
-if __name__ == "__main__":
-    into, size = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else FULL_SIDE_PX
-    print(mosaic(into, size), mosaic(into, size, striped=True), band_files(into, size), sep="\n")

@@ -10,7 +10,6 @@ UperNet predicts at a quarter of the resolution, so how often a class changes va
 of 4 px all over a map. The lines 4 and 8 px away are therefore the like-for-like comparison.
 """
 
-import os
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -21,12 +20,12 @@ import numpy as np
 import rasterio
 
 import swath
+from benchmarks.scenes import SIX_BAND_INDICES, chips_folder
 from swath.grid import tile_starts
 from swath.tensors import Array
 
 _CHIP_PX = 512
 _CHIPS_A_SIDE = 4
-_BANDS = [2, 3, 4, 9, 12, 13]
 _IN_STEP_PX = [-8, -4, 4, 8]
 _BESIDE_PX = [*range(-8, 0), *range(1, 9)]
 _NODATA = 255
@@ -80,22 +79,20 @@ def _mosaic(imagery: Path) -> tuple[Array, dict[str, object]]:
     chips = []
     for path in sorted((imagery / "sen1floods11").glob("*_S2Hand.tif")):
         with rasterio.open(path) as dataset:
-            chips.append(dataset.read(_BANDS))
+            chips.append(dataset.read()[SIX_BAND_INDICES])
             profile = {key: dataset.profile[key] for key in ("dtype", "crs", "transform", "nodata")}
     places = np.arange(_CHIPS_A_SIDE**2).reshape(_CHIPS_A_SIDE, -1) % len(chips)
     mosaic = np.block([[chips[index] for index in row] for row in places])
-    return mosaic, profile | {"count": len(_BANDS)}
+    return mosaic, profile | {"count": len(SIX_BAND_INDICES)}
 
 
 def main() -> None:
-    if not os.environ.get("TEST_IMAGERY"):
-        sys.exit("set TEST_IMAGERY to a folder that holds sen1floods11/")
     model = sys.argv[1] if len(sys.argv) > 1 else "flood-tiny"
     print(f"{model}: class changes between neighbouring pixels")
     print("overlap  on borders  4 and 8 px away  1 to 8 px away  changes counted on borders")
     with swath.Pipeline(model=model) as pipeline:
         for overlap in (0, 32):
-            seams = measure(pipeline, Path(os.environ["TEST_IMAGERY"]), overlap)
+            seams = measure(pipeline, chips_folder().parent, overlap)
             print(
                 f"{overlap:4} px  {seams.along:10.2%}  {seams.in_step:15.2%}  "
                 f"{seams.beside:14.2%}  {seams.changes_along:,}"

@@ -5,12 +5,10 @@
 It prints each figure beside its bound, and exits with 1 if any is missed.
 """
 
-import argparse
 import asyncio
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -23,6 +21,7 @@ import grpc
 
 import swath
 from benchmarks import scenes
+from benchmarks.parts import NO_CACHE, run_parts
 from benchmarks.usage import resident_bytes
 from swath.v1.gateway_pb2_grpc import GatewayStub
 from swath.v1.raster_pb2 import RasterInput, Source
@@ -31,7 +30,6 @@ from tests.served import SWATH, WITH_DOUBLES, Service, addresses_of, serve, star
 
 Checks = Iterator[tuple[str, bool]]
 
-_NO_CACHE = {"limits": {"cache_bytes": 0}}
 _WAITING = {"models": {"waiting": {"engine": "waiting", "options": {"seconds": 0.1}}}}
 _LEVEL = 1.1
 """How much memory may grow, after warming up, and count as level."""
@@ -89,7 +87,7 @@ def overload(work: Path, scratch: Path) -> Checks:
             (f"memory {early / 1e6:.0f} MB, then {late / 1e6:.0f} MB", late <= _LEVEL * early),
         ]
 
-    with serve(scratch, ["flood-tiny"], _NO_CACHE) as server:
+    with serve(scratch, ["flood-tiny"], NO_CACHE) as server:
         yield from asyncio.run(run(server))
 
 
@@ -98,7 +96,7 @@ def fairness(work: Path, scratch: Path) -> Checks:
     chip, scene = scenes.mosaic(work, 512), f"file://{scenes.mosaic(work)}"
     for model in ("flood-tiny", "water-index"):
         with (
-            serve(scratch, [model], _NO_CACHE, ["--allow-path", work]) as server,
+            serve(scratch, [model], NO_CACHE, ["--allow-path", work]) as server,
             server.client() as client,
             ThreadPoolExecutor(1) as thread,
         ):
@@ -160,7 +158,7 @@ def leaks(work: Path, scratch: Path) -> Checks:
             await asyncio.gather(*(work() for _ in range(8)))
         return statuses
 
-    with serve(scratch, config=_NO_CACHE) as server:
+    with serve(scratch, config=NO_CACHE) as server:
         children, marks = server.processes()[1:], []
         for count in (1000, 5000):  # The first lets the thread pools and the heaps fill.
             statuses = asyncio.run(send(server.address, count))
@@ -229,18 +227,11 @@ def scaling(work: Path, scratch: Path) -> Checks:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (overload, fairness, leaks, stopping, scaling)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
-    parser.add_argument("--work", type=Path, default=Path("out"))
-    args = parser.parse_args()
     missed = 0
-    for part in [parts[name] for name in args.parts or parts]:
-        print(part.__doc__)
-        with tempfile.TemporaryDirectory() as scratch:
-            for text, holds in part(args.work.resolve(), Path(scratch)):
-                print(f"  {text}{'' if holds else '   MISSED'}", flush=True)
-                missed += not holds
+    for checks in run_parts(__doc__, overload, fairness, leaks, stopping, scaling):
+        for text, holds in checks:
+            print(f"  {text}{'' if holds else '   MISSED'}", flush=True)
+            missed += not holds
     return min(missed, 1)
 
 

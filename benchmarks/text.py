@@ -1,6 +1,7 @@
 """Text embedding through the gateway, beside sentence-transformers on the same cores.
 
 Both get the same requests. The processing cache is on, and emptied so that it never helps.
+It needs `make triton`.
 """
 
 import asyncio
@@ -47,13 +48,15 @@ def make_requests(count: int, size: int) -> list[list[str]]:
 
 async def with_client(address: str, requests: Requests) -> Array:
     async with swath.AsyncClient(address) as client:
-        return await _all_at_once(client.run, requests)
+        return await _all_at_once(lambda text: client.run(text, model=MODEL), requests)
 
 
-async def with_unary_calls(address: str, requests: Requests) -> Array:
+async def with_unary_calls(address: str, model: str, requests: Requests) -> Array:
     async with grpc.aio.insecure_channel(address) as channel:
         process = GatewayStub(channel).Process
-        return await _all_at_once(lambda text: process(IOProcessorRequest(text=text)), requests)
+        return await _all_at_once(
+            lambda text: process(IOProcessorRequest(model=model, text=text)), requests
+        )
 
 
 async def _all_at_once(call: Callable[[TextInput], Awaitable[Any]], requests: Requests) -> Array:
@@ -67,18 +70,31 @@ async def _all_at_once(call: Callable[[TextInput], Awaitable[Any]], requests: Re
     return np.array([one.dense for response in responses for one in response.text.embeddings])
 
 
-def contenders(address: str, baseline: Any) -> dict[str, Callable[[Requests], Array]]:
-    def in_threads(requests: Requests) -> Array:
+def contenders(
+    address: str, pipeline: swath.Pipeline, baseline: Any
+) -> dict[str, Callable[[Requests], Array]]:
+    def in_threads(embed: Callable[[Sequence[str]], Any], requests: Requests) -> Array:
         with ThreadPoolExecutor(CONCURRENCY) as threads:
-            return np.concatenate(list(threads.map(baseline.encode, requests)))
+            return np.concatenate(list(threads.map(embed, requests)))
+
+    def in_process(texts: Sequence[str]) -> list[Sequence[float]]:
+        response = pipeline.run(TextInput(texts=texts, truncate_prompt_tokens=-1))
+        return [one.dense for one in response.text.embeddings]
+
+    def unary(model: str) -> Callable[[Requests], Array]:
+        return lambda given: asyncio.run(with_unary_calls(address, model, given))
 
     return {
-        "Swath, Gateway.Process": lambda given: asyncio.run(with_unary_calls(address, given)),
+        "Swath, Gateway.Process": unary(MODEL),
+        "Swath, Gateway.Process on Triton": unary("on-triton"),
         "Swath, AsyncClient": lambda given: asyncio.run(with_client(address, given)),
+        "Swath, Pipeline in one process": lambda given: in_threads(in_process, given),
         "sentence-transformers, a request at a time": lambda given: np.concatenate(
             [baseline.encode(texts) for texts in given]
         ),
-        f"sentence-transformers, {CONCURRENCY} threads": in_threads,
+        f"sentence-transformers, {CONCURRENCY} threads": lambda given: in_threads(
+            baseline.encode, given
+        ),
         "sentence-transformers, all texts in one call": lambda given: baseline.encode(
             [text for texts in given for text in texts]
         ),
@@ -87,7 +103,7 @@ def contenders(address: str, baseline: Any) -> dict[str, Callable[[Requests], Ar
 
 def compare(
     runs: dict[str, Callable[[Requests], Array]],
-    empty_cache: Callable[[], object],
+    runners: Sequence[swath.Client | swath.Pipeline],
     count: int,
     size: int,
 ) -> None:
@@ -96,7 +112,8 @@ def compare(
     for _ in range(ROUNDS):
         requests, vectors = make_requests(count, size), []
         for name, run in runs.items():
-            empty_cache()
+            for runner in runners:
+                runner.cache(reset=True)
             started = time.perf_counter()
             vectors.append(run(requests))
             rates[name].append(count / (time.perf_counter() - started))
@@ -113,16 +130,18 @@ def main() -> None:
     from sentence_transformers import SentenceTransformer
 
     baseline = SentenceTransformer(MODEL, device="cpu", model_kwargs={"use_kernels": False})
+    models = {MODEL: {}, "on-triton": {"source": MODEL, "engine": "triton"}}
     with (
         tempfile.TemporaryDirectory() as folder,
-        serve(Path(folder), [MODEL]) as service,
+        serve(Path(folder), config={"models": models}) as service,
+        swath.Pipeline(model=MODEL) as pipeline,
         service.client() as client,
     ):
-        runs = contenders(service.address, baseline)
+        runs = contenders(service.address, pipeline, baseline)
         for run in runs.values():
             run(make_requests(128, 2))
         for size, count in TEXTS_BY_REQUEST_SIZE.items():
-            compare(runs, lambda: client.cache(reset=True), count, size)
+            compare(runs, [client, pipeline], count, size)
 
 
 if __name__ == "__main__":

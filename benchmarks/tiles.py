@@ -1,33 +1,25 @@
 """One tile for the engine benchmarks, and TerraTorch's own answer to it."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import rasterio
 
+from benchmarks import scenes
 from benchmarks.seeded_models import BANDS
 from swath.tensors import Array
 
 SCALE = 0.0001
-SENTINEL_2_NUMBERS = [2, 3, 4, 9, 12, 13]
-
-
-def chips_folder() -> Path | None:
-    """Sen1Floods11's chips, if TEST_IMAGERY is set."""
-    imagery = os.environ.get("TEST_IMAGERY")
-    return Path(imagery, "sen1floods11") if imagery else None
 
 
 def tile_prompt() -> dict[str, Array]:
     """A real chip where there is one, and else synthetic noise. It prints which."""
-    if chips := chips_folder():
-        with rasterio.open(chips / "India_900498_S2Hand.tif") as chip:
-            pixels = chip.read(SENTINEL_2_NUMBERS)
+    if is_real := scenes.has_imagery():
+        with rasterio.open(scenes.one_chip()) as chip:
+            pixels = chip.read()[scenes.SIX_BAND_INDICES]
     else:
         pixels = np.random.default_rng(0).integers(100, 4000, (6, 512, 512), np.int16)
-    print(f"pixels: {'a Sen1Floods11 chip' if chips else 'synthetic noise'}")
+    print(f"pixels: {'a Sen1Floods11 chip' if is_real else 'synthetic noise'}")
     return {"pixel_values": pixels, "scale": np.full(6, SCALE)}
 
 
