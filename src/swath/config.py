@@ -57,8 +57,17 @@ def _as_token(value: object) -> object:
     return text.strip()
 
 
+def _as_size(value: object) -> object:
+    """pydantic stops at what it cannot read, and would take "1,024 MiB" for one byte."""
+    if isinstance(value, str) and not re.fullmatch(r"\d*\.?\d+\s*[a-zA-Z]*", value.strip()):
+        raise ValueError("write a size as in 1024 MiB or 1.5 GiB, with no separators")
+    return value
+
+
 Token = Annotated[SecretStr, BeforeValidator(_as_token)]
-Size = Annotated[ByteSize, Field(gt=0)]
+Bytes = Annotated[ByteSize, BeforeValidator(_as_size)]
+Size = Annotated[Bytes, Field(gt=0)]
+MessageSize = Annotated[Bytes, Field(ge=2**20, lt=2**31)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Word = Annotated[str, Field(min_length=1)]
 Strings = Annotated[tuple[Word, ...], NoDecode, BeforeValidator(_as_list)]
@@ -172,8 +181,8 @@ class Allow(Section):
 
 
 class Limits(Section):
-    message_bytes: Annotated[ByteSize, Field(ge=2**20, lt=2**31)] = ByteSize(64 * 2**20)
-    prompt_bytes: Annotated[ByteSize, Field(ge=2**20, lt=2**31)] = ByteSize(2**30)
+    message_bytes: MessageSize = ByteSize(64 * 2**20)
+    prompt_bytes: MessageSize = ByteSize(2**30)
     """One prompt on its way to infer, or its output on its way to postprocess."""
     upload_bytes: Size = ByteSize(8 * 2**30)
     upload_files: PositiveInt = 1024
@@ -185,7 +194,7 @@ class Limits(Section):
     job_px: PositiveInt = 4_000_000_000
     bands: PositiveInt = 512
     block_bytes: Size = ByteSize(4 * 2**30)
-    cache_bytes: Annotated[ByteSize, Field(ge=0)] = ByteSize(256 * 2**20)
+    cache_bytes: Annotated[Bytes, Field(ge=0)] = ByteSize(256 * 2**20)
     """The processing cache of one preprocess replica; 0 turns it off."""
     request_bytes: Size = ByteSize(2**30)
     """All requests that one gateway holds in memory."""

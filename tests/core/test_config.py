@@ -41,6 +41,9 @@ def test_variables_are_laid_over_the_file(path, monkeypatch):
     [
         ("limits: {jbos: 3}", "unknown key 'limits.jbos' \\(did you mean 'jobs'"),
         ("limits: {jobs: 0}", "limits.jobs"),
+        ("limits:\n  upload_bytes: 1,024 MiB", "limits.upload_bytes.*no separators"),
+        ("limits:\n  cache_bytes: 1,5 GiB", "limits.cache_bytes.*no separators"),
+        ("limits: {message_bytes: 2 GiB}", "limits.message_bytes.*less than"),
         ("limits: {jobs: 1}\nlimits: {bands: 2}", "line 2.*twice"),
         ("limits:\n\tjobs: 3", "line 2"),
         ("allow: {paths: ['']}", "allow.paths"),
