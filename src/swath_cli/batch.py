@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -15,15 +15,17 @@ from swath.access import Access, is_url, redact, url_path
 from swath.concurrency import task_group
 from swath.config import Limits
 from swath.errors import InvalidInputError, NotFoundError, SwathError
+from swath.result_files import MAIN_FILE
 from swath.runners.asynchronous import AsyncRunner
-from swath.runners.saving import is_our_raster
+from swath.runners.packing import SERVER_PATH, plain_path
+from swath.runners.saving import are_our_tags, is_our_raster
 from swath.sources.folders import is_raster
 from swath.sources.identity import identity
 from swath.v1.model_pb2 import ModelInfo
 from swath.v1.request_pb2 import IOProcessorResponse
 
 _SUFFIXES = {
-    "map": ".tif",
+    MAIN_FILE: ".tif",
     "probabilities": ".probabilities.tif",
     "vector": ".geojson",
     "preview": ".png",
@@ -50,17 +52,14 @@ def is_folder(place: str) -> bool:
 
 
 def plan(inputs: Sequence[str], output: str, options: Mapping[str, Any]) -> list[Scene]:
-    folders = {"map": output} | {name: options[name] for name in _SUFFIXES if name in options}
+    folders = {MAIN_FILE: output} | {name: options[name] for name in _SUFFIXES if name in options}
     for name, folder in folders.items():
         if not is_folder(folder):
             raise InvalidInputError(f"-o is a folder, so --{name} must be one too: end it with /")
     scenes, sources = [], dict[str, str]()
     for source in dict.fromkeys(inputs):
         stem = scene_name(source)
-        places = {
-            name: f"{folder.rstrip('/')}/{stem}{_SUFFIXES[name]}"
-            for name, folder in folders.items()
-        }
+        places = {name: _inside(folder, stem + _SUFFIXES[name]) for name, folder in folders.items()}
         for place in places.values():
             # Some file systems do not tell one letter case from the other.
             if (other := sources.setdefault(place.casefold(), source)) != source:
@@ -77,6 +76,12 @@ def plan(inputs: Sequence[str], output: str, options: Mapping[str, Any]) -> list
                 f"cannot make the folder {folder!r}: {error.strerror}"
             ) from None
     return scenes
+
+
+def _inside(folder: str, name: str) -> str:
+    if folder.startswith(SERVER_PATH):
+        name = name.replace("%", "%25")
+    return f"{folder.rstrip('/')}/{name}"
 
 
 async def model_of(runner: AsyncRunner, options: Mapping[str, Any]) -> ModelInfo:
@@ -106,7 +111,7 @@ async def run(
                 record, is_done = await asyncio.to_thread(_check, scene, recipe)
                 if not is_done:
                     given: Any = {**options, **scene.places, "record": record}
-                    output = given.pop("map")
+                    output = given.pop(MAIN_FILE)
                     scene.response = await runner.run(scene.source, output, **given)
                 scene.status = "skipped" if is_done else "mapped"
             except SwathError as error:
@@ -129,11 +134,11 @@ def _recipe(model: ModelInfo, options: Mapping[str, Any]) -> dict[str, Any] | No
 
 def _check(scene: Scene, recipe: Mapping[str, Any] | None) -> tuple[str | None, bool]:
     """The record for the scene's map, and whether the outputs that are there have it already."""
-    place = scene.places["map"]
-    if _is_local(place) and Path(place).exists() and not is_our_raster(Path(place)):
+    place = scene.places[MAIN_FILE]
+    if _is_foreign(place):
         raise InvalidInputError(f"{place!r} exists and is not Swath's; move it, or change -o")
     source = identity(scene.source)
-    if source is None or recipe is None or place.startswith("file://"):
+    if source is None or recipe is None or place.startswith(SERVER_PATH):
         return None, False
     # A digest, so that a map that is passed on tells nothing of paths or signed URLs.
     record = hashlib.sha256(json.dumps([source, recipe], sort_keys=True).encode()).hexdigest()
@@ -150,22 +155,30 @@ def scene_name(location: str) -> str:
     return (name.rpartition(".")[0] if has_suffix else name).strip(".") or "scene"
 
 
-def read_record(location: str) -> str | None:
+def read_record(place: str) -> str | None:
     """The SWATH_RECORD tag of the map at a path or an s3:// URL, if there is such a map."""
+    return (_read_tags(place) or {}).get("SWATH_RECORD")
+
+
+def _read_tags(place: str) -> Mapping[str, str] | None:
     from swath.sources.raster_file import RasterFile
 
-    with suppress(SwathError):
-        if not is_url(location):
-            with RasterFile(Path(location).absolute(), location, Limits()) as raster:
-                return raster.header.tags.get("SWATH_RECORD")
-        from swath.sources.remote import RemoteFile
+    with suppress(SwathError), ExitStack() as stack:
+        file: Any = Path(place).absolute()
+        if is_url(place):
+            from swath.sources.remote import RemoteFile
 
-        with (
-            closing(RemoteFile(location, Access(trusted=True))) as file,
-            RasterFile(file, "", Limits()) as raster,
-        ):
-            return raster.header.tags.get("SWATH_RECORD")
+            file = stack.enter_context(closing(RemoteFile(place, Access(trusted=True))))
+        return stack.enter_context(RasterFile(file, _label(place), Limits())).header.tags
     return None
+
+
+def _is_foreign(place: str) -> bool:
+    if not is_url(place):
+        path = Path(plain_path(place))
+        return path.exists() and not is_our_raster(path)
+    tags = _read_tags(place)  # The bucket may be open to the server alone.
+    return tags is not None and not are_our_tags(tags)
 
 
 def _exists(place: str) -> bool:

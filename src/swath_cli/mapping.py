@@ -10,6 +10,7 @@ from typing import Any
 
 import swath
 from swath.errors import AbortedError
+from swath.result_files import MAIN_FILE
 from swath.runners.asynchronous import AsyncRunner
 from swath.runners.options import check_options
 from swath_cli import batch, summary
@@ -87,7 +88,7 @@ async def _many(
         def report(scene: batch.Scene) -> None:
             bar.update(sum(bool(each.status) for each in scenes), len(scenes))
             if not (scene.error or as_json):
-                say(f"{scene.label}: {summary.one_line(scene.response, scene.places['map'])}")
+                say(f"{scene.label}: {summary.one_line(scene.response, scene.places[MAIN_FILE])}")
             for warning in scene.response.warnings if scene.response else ():
                 if warning != model.notice:
                     say(f"warning: {scene.label}: {warning}", sys.stderr)
@@ -105,7 +106,7 @@ async def _many(
 
 
 def _scene_as_dict(scene: batch.Scene) -> dict[str, Any]:
-    entry = {"input": scene.label, "output": scene.places["map"], "status": scene.status}
+    entry = {"input": scene.label, "output": scene.places[MAIN_FILE], "status": scene.status}
     if scene.error:
         return entry | {"error": str(scene.error)}
     return entry | (summary.as_dict(scene.response) if scene.response else {})

@@ -13,8 +13,8 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(*arguments, model="water-index"):
-    done = run_swath("run", *arguments, "-o", "maps/", "--model", model, "--json")
+def run(*arguments, model="water-index", output="maps/"):
+    done = run_swath("run", *arguments, "-o", output, "--model", model, "--json")
     done.statuses = done.stdout and [scene["status"] for scene in json.loads(done.stdout)]
     return done
 
@@ -53,10 +53,18 @@ def test_names_that_collide_are_refused_before_any_work():
     assert not Path("maps").exists()
 
 
-def test_a_file_that_is_not_a_map_of_ours_is_not_replaced():
+@pytest.mark.parametrize("output", ["maps/", "file://{}/maps/"])
+def test_a_file_that_is_not_a_map_of_ours_is_not_replaced(output, tmp_path):
     Path("maps").mkdir()
     write_noise("a.tif")
     write_noise("maps/a.tif", count=2)
     labels = Path("maps/a.tif").read_bytes()
-    assert run("a.tif").statuses == ["failed"]
+    assert run("a.tif", output=output.format(tmp_path)).statuses == ["failed"]
     assert Path("maps/a.tif").read_bytes() == labels
+
+
+def test_a_map_on_the_server_keeps_its_scene_s_name(tmp_path):
+    (maps := tmp_path / "my maps").mkdir()
+    expected = write_noise("a%20b.tif")
+    assert run("a%20b.tif", output=f"{maps.as_uri()}/").statuses == ["mapped"]
+    np.testing.assert_array_equal(read_map(maps / "a%20b.tif"), expected)

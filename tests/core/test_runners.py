@@ -194,6 +194,16 @@ def test_an_output_never_replaces_an_input_or_another_output(local, scene, tmp_p
     assert scene.read_bytes() == before
 
 
+def test_a_file_url_is_decoded_for_inputs_and_outputs_alike(local, tmp_path):
+    scene, output = tmp_path / "my scene.tif", tmp_path / "my map.tif"
+    expected = write_noise(scene)
+    for source, place in ((scene.as_uri(), scene), (scene, scene.as_uri())):
+        with pytest.raises(errors.InvalidInputError, match="would replace the input"):
+            local.run(source, place)
+    local.run(scene.as_uri(), output.as_uri())
+    np.testing.assert_array_equal(read_map(output), expected)
+
+
 def test_a_new_map_does_not_inherit_the_old_one_s_overviews(local, scene, tmp_path):
     local.run(scene, tmp_path / "map.tif")
     (tmp_path / "map.tif.ovr").touch()

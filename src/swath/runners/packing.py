@@ -17,6 +17,7 @@ from swath.v1.raster_pb2 import Source
 
 Input = str | os.PathLike[str] | bytes
 
+SERVER_PATH = "file://"
 _INLINE_BYTES = 2**16
 _MAX_AOI_BYTES = 32 * 2**20
 
@@ -32,8 +33,8 @@ def pack(item: Input, uploads: list[Path] | None, scratch: Path) -> Source:
     location = os.fspath(item)
     if is_url(location):
         return Source(url=location)
-    if location.startswith("file://"):
-        return Source(path=unquote(location.removeprefix("file://")))
+    if location.startswith(SERVER_PATH):
+        return Source(path=plain_path(location))
     path = _local(location)
     if uploads is None:
         return Source(path=str(path))
@@ -48,6 +49,12 @@ def pack(item: Input, uploads: list[Path] | None, scratch: Path) -> Source:
         with suppress(InvalidInputError, LimitError):
             _add_assets(source, read_item(path), path, uploads, scratch)
     return source
+
+
+def plain_path(location: str) -> str:
+    """The path that a file:// URL stands for. Anything else is given back as it is."""
+    is_server_path = location.startswith(SERVER_PATH)
+    return unquote(location.removeprefix(SERVER_PATH)) if is_server_path else location
 
 
 def _local(location: str) -> Path:

@@ -8,12 +8,11 @@ from swath.access import is_url, redact
 from swath.errors import InvalidInputError
 from swath.result_files import MAIN_FILE, PendingFile
 from swath.runners.options import EXTRA_OUTPUTS, Location
-from swath.runners.packing import Input
+from swath.runners.packing import SERVER_PATH, Input, plain_path
 from swath.sources.identity import files_read
 from swath.v1.request_pb2 import IOProcessorResponse
 from swath.v1.stream_pb2 import ResultChunk
 
-_SERVER_PATH = "file://"
 _RASTER_SUFFIXES = (".tif", ".tiff", ".jp2")
 
 
@@ -30,11 +29,11 @@ class Saver:
         self._main = ""
         for name, place in places.items():
             location = os.fspath(place)
-            if is_url(location) or location.startswith(_SERVER_PATH):
-                self.destinations[name] = location.removeprefix(_SERVER_PATH)
+            if is_url(location) or location.startswith(SERVER_PATH):
+                self.destinations[name] = plain_path(location)
             else:
                 self._files[name] = PendingFile(Path(location))
-            _spare_inputs(location.removeprefix(_SERVER_PATH), name, inputs)
+            _spare_inputs(plain_path(location), name, inputs)
         chosen = [*self.destinations.values(), *(str(file.path) for file in self._files.values())]
         if len(set(chosen)) < len(chosen):
             raise InvalidInputError(f"{', '.join(places)} must each go to a file of their own")
@@ -72,7 +71,7 @@ class Saver:
 def _spare_inputs(output: str, name: str, inputs: Sequence[Input]) -> None:
     """A path on the server is looked at here too, since the server is often this machine."""
     for item in inputs:
-        source = "" if isinstance(item, bytes) else os.fspath(item).removeprefix(_SERVER_PATH)
+        source = "" if isinstance(item, bytes) else plain_path(os.fspath(item))
         both_exist = all(map(os.path.exists, (source, output)))
         if source == output or (
             both_exist and _is_imagery_of(Path(source), Path(output).resolve())
@@ -97,6 +96,10 @@ def is_our_raster(path: Path) -> bool:
 
     try:
         with rasterio.open(path, driver="GTiff") as dataset:
-            return str(dataset.tags().get("TIFFTAG_SOFTWARE")).startswith("Swath")
+            return are_our_tags(dataset.tags())
     except rasterio.RasterioIOError:
         return False
+
+
+def are_our_tags(tags: Mapping[str, str]) -> bool:
+    return tags.get("TIFFTAG_SOFTWARE", "").startswith("Swath")
