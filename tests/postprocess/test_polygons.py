@@ -15,6 +15,7 @@ from swath.config import Limits
 from swath.errors import InvalidInputError, LimitError
 from swath.grid import Grid
 from swath_postprocess.raster import lonlat, polygons
+from swath_postprocess.raster.outlines import Rings
 from tests.postprocess.tiling import mosaic, read, utm
 
 THREE = ("field", "water", "town")
@@ -154,7 +155,6 @@ def test_the_size_of_strips_and_chunks_changes_no_polygon(tmp_path, monkeypatch)
 
     at_once = polygons_found(128)
     monkeypatch.setattr(polygons, "_STRIP_RUNS", 50)
-    monkeypatch.setattr(polygons, "_CHUNK_POINTS", 3)
     monkeypatch.setattr(lonlat, "_CHUNK_POINTS", 37)
     assert polygons_found(16) == at_once
 
@@ -168,6 +168,17 @@ def test_holes_far_from_the_antimeridian_find_their_side_of_it(tmp_path, monkeyp
     np.testing.assert_array_equal(burn(features, GRIDS[name]), np.where(ids, 1, 255))
     for shape, _ in features:
         assert_rfc_7946(shape)
+
+
+@pytest.mark.parametrize(("epsg", "top"), [(32633, 100_000), (32633, 7_800_000), (3857, 9e6)])
+def test_the_corners_of_a_full_scene_are_where_pyproj_puts_them(epsg, top):
+    grid = Grid(10_980, 10_980, CRS.from_epsg(epsg), Affine(10, 0, 600_000, 0, -10, top))
+    corners = np.random.default_rng(0).integers(0, 10_981, (500, 2))
+    rings = Rings.of_lengths(corners, np.ones(500, int), np.zeros(500, int))
+    ours = lonlat.Projector(grid, 1e-4).project(rings).corners[::2]
+    transformer = pyproj.Transformer.from_crs(epsg, 4326, always_xy=True)
+    theirs = transformer.transform(*(grid.transform @ corners.T))
+    assert GEOD.inv(*ours.T, *theirs)[2].max() < 0.02
 
 
 def test_control_points_place_polygons(tmp_path):

@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 import shapely
+from numpy.polynomial.polynomial import polyval2d, polyvander2d
 from shapely.affinity import translate
 
 from swath.grid import Grid
 from swath.tensors import Array
 from swath_postprocess.raster.outlines import Rings, spans
 
-_CHUNK_POINTS = 2**17
+_CHUNK_POINTS = 2**13
 _LONGEST_EDGE_PX = 256
 # An edge bows from its chord by at most about its length times the angle that it spans, over 4.
 _MOST_BEND_PX = 0.04
 _MOST_SPLITS = 8
 _NEAR_CUT_PX = 64
 _METRES_PER_DEGREE = 111_000
+_FIT_DEGREE = 4
+_FIT_NODES = 17
+_MOST_FIT_ERROR_PX = 0.001
 
 
 class Projector:
@@ -31,6 +35,8 @@ class Projector:
         self.decimals = min(max(math.ceil(-math.log10(pixel_degrees / 200)), 6), 12)
         """Enough for a two-hundredth of a pixel."""
         self._near_degrees = _NEAR_CUT_PX * pixel_degrees
+        self._fit: Array | None = None
+        self._fit = self._fitted(_MOST_FIT_ERROR_PX * pixel_degrees)
         corner = self._degrees(np.array([[0.3, 0.3], [0.31, 0.3], [0.3, 0.31]]))
         (east_x, north_x), (east_y, north_y) = _wrapped(corner[1:] - corner[0])
         self._mirrors = east_x * north_y < east_y * north_x
@@ -88,7 +94,28 @@ class Projector:
         counts = np.bincount(sources)[:count].astype(np.int32)
         return degrees[: counts.sum()], counts
 
+    def _fitted(self, tolerance_degrees: float) -> Array | None:
+        """A polynomial that can stand in for PROJ, which is many times slower."""
+        steps = np.linspace(0, 1, _FIT_NODES)
+        nodes = np.stack(np.meshgrid(steps * self._grid.width, steps * self._grid.height), -1)
+        nodes = nodes.reshape(-1, 2)
+        degrees = self._degrees(nodes)
+        # The least error could put a point on the wrong side of the antimeridian or of a pole.
+        if not (np.abs(degrees) < [179.9, 89]).all():
+            return None
+        terms = polyvander2d(*self._centred(nodes), [_FIT_DEGREE, _FIT_DEGREE])
+        fit: Array = np.linalg.lstsq(terms, degrees)[0]
+        if np.abs(terms @ fit - degrees).max() > tolerance_degrees:
+            return None
+        return fit.reshape(_FIT_DEGREE + 1, _FIT_DEGREE + 1, 2)
+
+    def _centred(self, pixels: Array) -> tuple[Array, Array]:
+        return pixels[:, 0] / self._grid.width - 0.5, pixels[:, 1] / self._grid.height - 0.5
+
     def _degrees(self, pixels: Array) -> Array:
+        if self._fit is not None:
+            # Unlike a matrix product, this gives a corner the same bits in each ring that has it.
+            return np.stack(list(polyval2d(*self._centred(pixels), self._fit)), axis=1)
         lon, lat = self._grid.lon_lat(pixels[:, 1], pixels[:, 0])
         lon = np.where(np.abs(lon) > 180, _wrapped(lon), lon)
         return np.stack([lon, np.clip(lat, -90, 90)], axis=1)

@@ -34,6 +34,9 @@ class Rings:
     def of_lengths(cls, corners: Array, lengths: Array, regions: Array) -> Self:
         return cls(corners, np.concatenate([[0], np.cumsum(lengths)]), regions)
 
+    def ring(self, index: int) -> Array:
+        return self.corners[self.bounds[index] : self.bounds[index + 1]]
+
     def following(self) -> Array:
         """The index of the corner after each one."""
         following = np.arange(1, len(self.corners) + 1)

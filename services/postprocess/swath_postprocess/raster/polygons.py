@@ -1,16 +1,16 @@
 """Writes a class map as GeoJSON (RFC 7946), each polygon as soon as its last row has come."""
 
 import itertools
-import json
 import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+import orjson
 
 from swath.errors import InvalidInputError
 from swath.plugins import PostprocessJob
@@ -28,7 +28,6 @@ Place: TypeAlias = tuple[int, int]
 
 _STRIP_PX = 2**20
 _STRIP_RUNS = 2**16
-_CHUNK_POINTS = 2**14
 _CUT_WHOLE_BYTES = 4 * 2**20
 _BLANK = 65535
 
@@ -50,9 +49,8 @@ class Polygons:
         self._wanted[: len(classes)] = np.arange(len(classes))
         if has_background(classes) and not job.options.get("vector_background"):
             self._wanted[0] = _BLANK
-        self._names = [json.dumps(name).encode() for name in classes]
+        self._names = [orjson.dumps(name) for name in classes]
         self._projector = lonlat.Projector(layout.grid, areas.typical)
-        self._point = b"[%%.%df,%%.%df]," % ((self._projector.decimals,) * 2)
         self._tracer = Tracer(_BLANK)
 
         self._rows = np.empty((0, self._width), np.uint8)
@@ -125,17 +123,25 @@ class Polygons:
     def _write(self, rings: Rings, class_of_region: Array) -> None:
         are_holes = rings.are_holes()
         rings = self._projector.project(rings)
-        bounds, crossing = rings.bounds.tolist(), lonlat.crossing(rings).tolist()
-        holes, regions = are_holes.tolist(), rings.regions.tolist()
-        in_order = np.lexsort([are_holes, rings.regions]).tolist()
-        for region, group in itertools.groupby(in_order, regions.__getitem__):
-            indexes = list(group)
-            outlines = [rings.corners[bounds[index] : bounds[index + 1]] for index in indexes]
-            if holes[indexes[0]]:
-                self._waiting[region].append(self._put_aside(outlines))
+        texts = self._texts(rings.corners, rings.bounds)
+        crossing = lonlat.crossing(rings).tolist()
+        # Each region's shell, if it has closed, and then its holes.
+        order = np.lexsort([are_holes, rings.regions])
+        firsts = np.flatnonzero(np.diff(rings.regions[order], prepend=-1))
+        regions, in_order = rings.regions[order[firsts]], order.tolist()
+        for region, (start, stop), is_open, class_id, pixels, km2 in zip(
+            regions.tolist(),
+            itertools.pairwise([*firsts.tolist(), len(order)]),
+            are_holes[order[firsts]].tolist(),
+            class_of_region[regions].tolist(),
+            *self._sizes[:, regions].tolist(),
+            strict=True,
+        ):
+            indexes = in_order[start:stop]
+            text = b",".join([texts[index] for index in indexes])
+            if is_open:
+                self._waiting[region].append(self._put_aside(text))
                 continue
-            class_id = int(class_of_region[region])
-            pixels, km2 = self._sizes[:, region].tolist()
             self._file.write(
                 b'%s{"type":"Feature","properties":{"class_id":%d,"class":%s,"pixels":%d,'
                 b'"area_km2":%.7g},"geometry":'
@@ -144,18 +150,17 @@ class Polygons:
             self._separator = b",\n"
             earlier = self._waiting.pop(region, [])
             if crossing[indexes[0]]:
-                self._write_cut(outlines[0], outlines[1:], earlier)
-                continue
-            self._file.write(b'{"type":"Polygon","coordinates":')
-            self._write_polygon(outlines, earlier)
-            self._file.write(b"}}")
+                shell, *holes = map(rings.ring, indexes)
+                self._write_cut(shell, holes, earlier)
+            else:
+                self._write_polygon(b'{"type":"Polygon","coordinates":[', text, earlier, b"]}}")
 
     def _write_cut(self, shell: Array, holes: list[Array], earlier: list[Place]) -> None:
         """Of very many holes, such as an ocean has, only those near the cut are loaded for it."""
         is_small = sum(stop - start for start, stop in earlier) <= _CUT_WHOLE_BYTES
 
         def batches(*, near: bool) -> Iterator[list[Array]]:
-            texts = (json.loads(b"[%s]" % self._fetch(place)[1:]) for place in earlier)
+            texts = (orjson.loads(b"[%s]" % self._fetch(place)) for place in earlier)
             for batch in itertools.chain([holes], texts):
                 self._job.check_cancelled()
                 rings = map(np.asarray, batch)
@@ -166,38 +171,38 @@ class Polygons:
         far: dict[int, list[Place]] = defaultdict(list)
         for batch in () if is_small else batches(near=False):
             for index, inside in lonlat.by_part(parts, batch).items():
-                far[index].append(self._put_aside(inside))
+                far[index].append(self._put_aside(self._text(inside)))
         self._file.write(b'{"type":"MultiPolygon","coordinates":[')
         for index, part in enumerate(parts):
-            self._file.write(b"," * (index > 0))
-            self._write_polygon(lonlat.rings_of(part), far[index])
+            opening = b",[" if index else b"["
+            self._write_polygon(opening, self._text(lonlat.rings_of(part)), far[index], b"]")
         self._file.write(b"]}}")
 
-    def _write_polygon(self, rings: list[Array], earlier: list[Place]) -> None:
-        self._file.write(b"[")
-        self._write_rings(self._file, rings)
-        self._file.writelines(map(self._fetch, earlier))
-        self._file.write(b"]")
+    def _write_polygon(self, opening: bytes, text: bytes, earlier: list[Place], end: bytes) -> None:
+        self._file.writelines((opening, text))
+        for place in earlier:
+            self._file.writelines((b",", self._fetch(place)))
+        self._file.write(end)
 
-    def _put_aside(self, holes: list[Array]) -> Place:
+    def _put_aside(self, text: bytes) -> Place:
         start = self._holes.seek(0, os.SEEK_END)
-        self._write_rings(self._holes, holes, b",")
-        self._holes_bytes = self._holes.tell()
+        self._holes_bytes = start + self._holes.write(text)
         return start, self._holes_bytes
 
     def _fetch(self, place: Place) -> bytes:
         self._holes.seek(place[0])
         return self._holes.read(place[1] - place[0])
 
-    def _write_rings(self, file: IO[bytes], rings: list[Array], lead: bytes = b"") -> None:
-        for ring in rings:
-            opening = lead + b"["
-            for start in range(0, len(ring), _CHUNK_POINTS):
-                numbers = ring[start : start + _CHUNK_POINTS].ravel().tolist()
-                file.write(opening + (self._point * (len(numbers) // 2) % tuple(numbers))[:-1])
-                opening = b","
-            file.write(b"]")
-            lead = b","
+    def _text(self, rings: list[Array]) -> bytes:
+        return b",".join(self._texts(np.concatenate(rings), np.cumsum([0, *map(len, rings)])))
+
+    def _texts(self, corners: Array, bounds: Array) -> list[bytes]:
+        """Each ring as a JSON array."""
+        corners = corners.round(self._projector.decimals)
+        return [
+            orjson.dumps(corners[start:stop], option=orjson.OPT_SERIALIZE_NUMPY)
+            for start, stop in itertools.pairwise(bounds.tolist())
+        ]
 
 
 def _strips(rows: Array) -> list[Array]:
