@@ -92,7 +92,7 @@ class CogWriter:
 
     def write(self, row: int, column: int, piece: Array) -> None:
         """Add pixels [band, y, x] whose first is at `row` and `column`."""
-        self._place(0, row, column, piece.transpose(1, 2, 0))
+        self._place(0, row, column, piece)
 
     def finish(self, path: Path) -> Path:
         images = [self._tags(level) for level in self._levels]
@@ -109,27 +109,30 @@ class CogWriter:
 
     def _place(self, depth: int, row: int, column: int, piece: Array) -> None:
         side, level = self._side, self._levels[depth]
-        bottom, right = row + piece.shape[0], column + piece.shape[1]
+        bottom, right = row + piece.shape[1], column + piece.shape[2]
         for top, left in itertools.product(
             range(row - row % side, bottom, side), range(column - column % side, right, side)
         ):
             y, x = max(row - top, 0), max(column - left, 0)
-            part = piece[top + y - row : top + side - row, left + x - column : left + side - column]
+            rows = slice(top + y - row, top + side - row)
+            part = piece[:, rows, left + x - column : left + side - column]
             block = self._unfinished.take((depth, top, left))
             if block is None:
-                block = np.full((side, side, self._bands), nodata_of(self._dtype), self._dtype)
-            block[y : y + part.shape[0], x : x + part.shape[1]] = part
+                block = np.full((self._bands, side, side), nodata_of(self._dtype), self._dtype)
+            block[:, y : y + part.shape[1], x : x + part.shape[2]] = part
             height, width = min(side, level.height - top), min(side, level.width - left)
             # Given the order of the pieces, a block's last pixel is the last to come.
             if bottom < top + height or right < left + width:
                 self._unfinished.put((depth, top, left), block)
                 continue
-            compressed = isal_zlib.compress(block.data.cast("B"), 2)
+            # Copying a transposed view instead is several times slower, where bands are few.
+            interleaved = np.stack(list(block), axis=-1)
+            compressed = isal_zlib.compress(interleaved.data.cast("B"), 2)
             level.offsets[top // side, left // side] = self._spool.tell()
             level.lengths[top // side, left // side] = len(compressed)
             self._spool.write(compressed)
             if level is not self._levels[-1]:
-                self._place(depth + 1, top // 2, left // 2, block[:height:2, :width:2])
+                self._place(depth + 1, top // 2, left // 2, block[:, :height:2, :width:2])
 
     def _tags(self, level: _Level) -> tiff.Tags:
         tags = {
