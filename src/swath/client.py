@@ -11,7 +11,7 @@ from swath.calling.replicas import ReplicaPool
 from swath.concurrency import task_group
 from swath.config import Config, load_config
 from swath.errors import ReplicaLostError
-from swath.result_files import MAIN_FILE
+from swath.result_files import main_first
 from swath.runners.asynchronous import AsyncRunner
 from swath.runners.blocking import BlockingRunner
 from swath.stages import Send
@@ -69,7 +69,7 @@ class AsyncClient(AsyncRunner):
             response = await self._gateways.unary(
                 f"{_SERVICE}/Process", request, IOProcessorResponse
             )
-            for name in sorted(response.files, key=lambda name: name != MAIN_FILE):
+            for name in main_first(response.files):
                 if not (file := response.files[name]).destination:
                     await send(
                         ProcessStreamResponse(chunk=ResultChunk(name=name, data=file.content))

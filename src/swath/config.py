@@ -35,6 +35,7 @@ from pydantic_settings import (
 from swath.errors import InvalidInputError, NotFoundError
 
 DEFAULT_MODEL = "flood"
+STAGE_NAMES = ("preprocess", "infer", "postprocess")
 DEFAULT_PORTS = {"gateway": 50051, "preprocess": 50061, "infer": 50062, "postprocess": 50063}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from swath import metrics, plugins, rpc
 from swath.access import Access
-from swath.config import DEFAULT_MODEL, Config, ProcessorConfig, load_config
+from swath.config import DEFAULT_MODEL, STAGE_NAMES, Config, ProcessorConfig, load_config
 from swath.errors import (
     InvalidInputError,
     LimitError,
@@ -25,7 +25,7 @@ from swath.processors import known_processors
 from swath.runners.asynchronous import AsyncRunner
 from swath.runners.blocking import BlockingRunner
 from swath.scratch import sweep
-from swath.stages import STAGES, Send
+from swath.stages import ENTRY_POINTS, Send
 from swath.v1.gateway_pb2 import (
     ListModelsResponse,
     PoolRequest,
@@ -66,9 +66,7 @@ class AsyncPipeline(AsyncRunner):
             self._processor(name)
         access = Access(config.allow, trusted)
         self._loads_any_model = trusted and not config.stages.infer.address
-        self.stages = StageSet(
-            *(_stage(name, config, access) for name in ("preprocess", "infer", "postprocess"))
-        )
+        self.stages = StageSet(*(_stage(name, config, access) for name in STAGE_NAMES))
 
     async def _start(self) -> None:
         sweep(self.config.scratch_dir)
@@ -93,9 +91,8 @@ class AsyncPipeline(AsyncRunner):
                 response = await self._job(request, model, processor, send).run(uploads)
                 break
             except (ReplicaLostError, SetupError) as error:
-                if restarts == self.config.limits.restarts or not await self._may_pass(
-                    error, model
-                ):
+                is_last_try = restarts == self.config.limits.restarts
+                if is_last_try or not await self._may_pass(error, model):
                     raise
                 restarts += 1
                 metrics.RETRIES.labels(error.stage).inc()
@@ -222,4 +219,4 @@ def _stage(name: str, config: Config, access: Access) -> Any:
 
         return getattr(stages, f"Remote{name.title()}")(config)
     with blame(name):
-        return plugins.load(STAGES, name)(config, access)
+        return plugins.load(ENTRY_POINTS, name)(config, access)

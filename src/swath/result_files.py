@@ -1,27 +1,23 @@
-"""Files that appear whole or not at all, and files in chunks."""
+"""A result's files: which is the main one, and how each appears whole or not at all."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
 
 MAIN_FILE = "map"
 """The name that stands for a result's main file, whatever else that is called."""
-# Well under the 4 MiB that a gRPC client accepts by default.
-CHUNK_BYTES = 2**20
+EXTRA_OUTPUTS = ("probabilities", "vector", "preview")
 # GDAL prefers these to what is in the raster itself, so they must not outlive it.
 _SIDECARS = (".aux.xml", ".ovr", ".msk")
 
 
-def read_chunks(path: Path) -> Iterator[bytes]:
-    """At least one chunk, so that an empty file is sent too."""
-    with path.open("rb", buffering=0) as file:
-        yield file.read(CHUNK_BYTES)
-        while chunk := file.read(CHUNK_BYTES):
-            yield chunk
+def main_first(names: Iterable[str]) -> list[str]:
+    """The order in which files are sent. It goes by name, as a protobuf map keeps no other."""
+    return sorted(names, key=lambda name: (name != MAIN_FILE, name in EXTRA_OUTPUTS, name))
 
 
 class PendingFile:

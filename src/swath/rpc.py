@@ -18,6 +18,9 @@ LOST_KEY = "swath-lost"
 """A trailer that says the work may have ended a server behind the replica, such as Triton."""
 REQUEST_ID_KEY = "swath-request-id"
 
+# Well under the 4 MiB that a gRPC client accepts by default.
+CHUNK_BYTES = 2**20
+
 _PING_SECONDS = 3
 _PING_TIMEOUT_SECONDS = 7
 

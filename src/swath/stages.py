@@ -20,7 +20,7 @@ from swath.v1.preprocess_pb2 import (
 from swath.v1.request_pb2 import IOProcessorResponse
 from swath.v1.stream_pb2 import ResultChunk
 
-STAGES = "swath.stages"
+ENTRY_POINTS = "swath.stages"
 
 T = TypeVar("T")
 Send: TypeAlias = Callable[[T], Awaitable[None]]

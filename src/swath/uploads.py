@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 from swath.concurrency import finish
 from swath.config import Config
 from swath.errors import ExhaustedError, InvalidInputError, LimitError
-from swath.result_files import CHUNK_BYTES
+from swath.rpc import CHUNK_BYTES
 from swath.scratch import scratch_folder
 from swath.v1.gateway_pb2 import ProcessStreamRequest
 from swath.v1.preprocess_pb2 import PrepareRequest

@@ -5,6 +5,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
+from swath.result_files import main_first
 from swath.v1.raster_pb2 import Coverage, RasterResult
 from swath.v1.request_pb2 import IOProcessorResponse
 
@@ -22,7 +23,7 @@ def as_dict(response: IOProcessorResponse) -> dict[str, Any]:
 
 
 def lines(response: IOProcessorResponse) -> list[str]:
-    files = sorted(response.files.items(), key=lambda item: item[0] != "map")
+    files = [(name, response.files[name]) for name in main_first(response.files)]
     sections = [
         [(each.subject, f"{each.value} ({each.reason})") for each in response.assumptions],
         list(_raster_rows(response.raster)) if response.HasField("raster") else [],

@@ -11,13 +11,12 @@ from contextlib import suppress
 from pydantic import SecretStr
 
 from swath.concurrency import on_daemon_thread, task_group
-from swath.config import Config, ServerConfig, StageConfig
+from swath.config import STAGE_NAMES, Config, ServerConfig, StageConfig
 from swath.errors import SetupError, SwathError
 from swath.scratch import sweep
 from swath.serving.ports import check_exposure, check_ports
 from swath_cli.signals import Stop, run_until_stopped
 
-_STAGES = ("preprocess", "infer", "postprocess")
 _LOOPBACK = "127.0.0.1"
 _STOP_SECONDS = 15
 
@@ -53,14 +52,12 @@ class _Supervisor:
 
     async def _start_all(self) -> None:
         config = self._config
-        own = [name for name in _STAGES if not getattr(config.stages, name).address]
+        own = [name for name in STAGE_NAMES if not getattr(config.stages, name).address]
         if own and config.stages.tls:
             raise SetupError(f"stages.tls is set, so stages.{own[0]} needs an address")
         token = config.stages.token or config.server.token
-        if (
-            not token and config.server.is_guarded
-        ):  # Or the stages would be a way round the gateway.
-            token = SecretStr(secrets.token_hex(32))
+        if not token and config.server.is_guarded:
+            token = SecretStr(secrets.token_hex(32))  # Or the stages are a way round the gateway.
         async with task_group() as tasks:
             starting = {
                 name: tasks.create_task(self._start(name, self._stage_config(name, token)))
@@ -78,7 +75,7 @@ class _Supervisor:
         server = ServerConfig(
             host=_LOOPBACK,
             port=0,
-            metrics_port=front.metrics_port and front.metrics_port + 1 + _STAGES.index(name),
+            metrics_port=front.metrics_port and front.metrics_port + 1 + STAGE_NAMES.index(name),
             token=token,
             log_format=front.log_format,
             otlp_endpoint=front.otlp_endpoint,

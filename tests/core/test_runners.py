@@ -11,8 +11,9 @@ import swath
 from swath import errors
 from swath.v1.raster_pb2 import RasterInput
 from swath.v1.request_pb2 import TensorInput
+from swath.v1.text_pb2 import TextInput
 from tests.noise import read_map, write_noise
-from tests.served import serve
+from tests.served import WITH_DOUBLES, serve
 
 STAGES = ("preprocess", "infer", "postprocess")
 
@@ -178,6 +179,8 @@ def test_a_bad_option_is_named(local, scene, options, words):
 def test_scene_options_are_refused_for_other_payloads(local):
     with pytest.raises(errors.InvalidInputError, match="overlap cannot be used with tensors"):
         local.run(TensorInput(), overlap=0)
+    with pytest.raises(errors.InvalidInputError, match="scale cannot be used with pool"):
+        local.pool({"pixel_values": np.ones((6, 512, 512), "f4")}, scale=0.0001)
 
 
 def test_an_output_never_replaces_an_input_or_another_output(local, scene, tmp_path):
@@ -229,3 +232,16 @@ def test_a_client_s_gathered_calls_do_not_overrun_a_gateway(server, scene):
             return await asyncio.gather(*(client.run(scene) for _ in range(150)))
 
     assert len({response.files["map"].content for response in asyncio.run(run())}) == 1
+
+
+def test_the_main_file_is_the_same_however_a_result_travels(tmp_path):
+    output = tmp_path / "main.txt"
+    with (
+        serve(tmp_path, arguments=["--allow-path", tmp_path], env=WITH_DOUBLES) as server,
+        server.client() as client,
+    ):
+        for payload, place in itertools.product((TextInput(), {}), (output, output.as_uri())):
+            files = client.run(payload, place, processor="reports").files
+            assert output.read_text() == "counts"
+            assert (files["words"].content, files["empty"].size_bytes) == (b"words", 0)
+            output.unlink()

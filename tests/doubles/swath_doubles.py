@@ -1,10 +1,13 @@
-"""Plugins that stand in for slow and wide models, and for plugins that go wrong."""
+"""Plugins that stand in for slow and wide models, and for third parties' good and bad ones."""
 
 import os
 import time
 from pathlib import Path
 
+from google.protobuf.struct_pb2 import Struct
+
 from swath.config import ModelConfig
+from swath.plugins import Folded, Plan
 
 
 class WaitingEngine:
@@ -35,7 +38,7 @@ class WaitingEngine:
 
 
 class PaintingEngine(WaitingEngine):
-    """Gives every tile the same patches of `classes` classes, so only what follows it takes time."""
+    """Gives every tile the same patches of `classes` classes, so only postprocess takes time."""
 
     def __init__(self, name, model, config):
         import numpy as np
@@ -62,3 +65,19 @@ class CrashingPreprocessor:
 class LeakingPreprocessor(CrashingPreprocessor):
     def prepare(self, job):
         raise RuntimeError(f"could not use {job.request.raster.sources[0].url}")
+
+
+class Reports:
+    """Both halves of a processor that makes several files, none of them called "map"."""
+
+    def __init__(self, config):
+        pass
+
+    def prepare(self, job):
+        yield Plan(0)
+
+    def fold(self, job, outputs):
+        files = {name: job.scratch / name for name in ("vector", "words", "empty", "counts", "log")}
+        for name, path in files.items():
+            path.write_text("" if name == "empty" else name)
+        return Folded(Struct(), files)

@@ -15,7 +15,8 @@ from swath.config import Config
 from swath.errors import InvalidInputError, SwathError, blame
 from swath.job_threads import Bridge, JobThreads
 from swath.plugins import Folded, Output, PostprocessJob, Postprocessor
-from swath.result_files import CHUNK_BYTES, MAIN_FILE, read_chunks
+from swath.result_files import main_first
+from swath.rpc import CHUNK_BYTES
 from swath.scratch import scratch_folder
 from swath.stages import Send
 from swath.tensors import decode_all
@@ -90,13 +91,13 @@ class LocalPostprocess:
             deque(outputs, maxlen=0)  # Nothing is delivered for a job that did not reach its end.
             job.check_cancelled()
             response = _response(folded, start.postprocessor)
-            delivered = destinations.deliver(folded.files)
-            # Clients take the first file that they are sent for the main one.
-            for name in sorted(folded.files, key=lambda name: name != MAIN_FILE):
-                response.files[name].size_bytes = folded.files[name].stat().st_size
+            files = {name: folded.files[name] for name in main_first(folded.files)}
+            delivered = destinations.deliver(files)
+            for name, path in files.items():
+                response.files[name].size_bytes = path.stat().st_size
                 response.files[name].destination = delivered.get(name, "")
                 if name not in delivered:
-                    _emit_file(name, folded.files[name], emit)
+                    _emit_file(name, path, emit)
             bridge.flush()
         response.timings.postprocess_seconds = bridge.busy_seconds
         return response
@@ -134,5 +135,6 @@ def _response(folded: Folded, plugin: str) -> IOProcessorResponse:
 
 
 def _emit_file(name: str, path: Path, emit: Callable[[ResultChunk], None]) -> None:
-    for number, data in enumerate(read_chunks(path)):
-        emit(ResultChunk(name=name, offset_bytes=number * CHUNK_BYTES, data=data))
+    with path.open("rb") as file:
+        for offset in range(0, path.stat().st_size or 1, CHUNK_BYTES):  # An empty file is sent too.
+            emit(ResultChunk(name=name, offset_bytes=offset, data=file.read(CHUNK_BYTES)))

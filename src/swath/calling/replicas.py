@@ -95,6 +95,7 @@ class ReplicaPool:
             stream.cancel()
 
     async def _try(self, use: Callable[[Channel], Awaitable[T]], losses: int | None) -> T:
+        """`losses` is how many replicas may be lost with the work; None if they never hold any."""
         tried: set[Channel] = set()
         failure: SwathError | None = None
         give_up = None
@@ -122,7 +123,7 @@ class ReplicaPool:
             tried.add(channel)
             channel.last_refused = time.monotonic()
             if isinstance(failure, DeadlineError) and rpc.current_call().timeout(1) != 1:
-                raise failure
+                raise failure  # The job has under a second left: its own deadline was the cause.
             if losses is not None and isinstance(failure, ReplicaLostError | DeadlineError):
                 losses -= 1
                 give_up = None

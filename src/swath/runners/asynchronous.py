@@ -14,9 +14,8 @@ from swath import rpc
 from swath.concurrency import finish
 from swath.config import Config
 from swath.errors import AbortedError, DeadlineError, InvalidInputError, reporting_full_disk
-from swath.result_files import MAIN_FILE
+from swath.result_files import EXTRA_OUTPUTS, MAIN_FILE
 from swath.runners.options import (
-    EXTRA_OUTPUTS,
     CallOptions,
     Inputs,
     Location,
@@ -115,6 +114,8 @@ class AsyncRunner(ABC):
     ) -> dict[str, Array]:
         """One forward pass on the model's own inputs, which have no batch axis."""
         given = check_options(options)
+        if unusable := sorted(given.keys() - CallOptions.__annotations__.keys()):
+            raise InvalidInputError(f"{', '.join(unusable)} cannot be used with pool")
         with _checking_arguments():
             request = PoolRequest(
                 model=str(given.get("model", "")),

@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from swath.config import describe_invalid
 from swath.errors import InvalidInputError
+from swath.result_files import EXTRA_OUTPUTS
 from swath.runners import packing
 from swath.runners.packing import Input
 from swath.v1.archive_pb2 import ArchiveInput
@@ -22,7 +23,6 @@ from swath.v1.request_pb2 import IOProcessorRequest
 Location: TypeAlias = str | os.PathLike[str]
 Inputs: TypeAlias = Input | Sequence[Input] | Message | Mapping[str, Any]
 
-EXTRA_OUTPUTS = ("probabilities", "vector", "preview")
 _ARCHIVE_SUFFIX = ".swath"
 _Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 

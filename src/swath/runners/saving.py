@@ -6,8 +6,8 @@ from pathlib import Path
 
 from swath.access import is_url, redact
 from swath.errors import InvalidInputError
-from swath.result_files import MAIN_FILE, PendingFile
-from swath.runners.options import EXTRA_OUTPUTS, Location
+from swath.result_files import EXTRA_OUTPUTS, MAIN_FILE, PendingFile
+from swath.runners.options import Location
 from swath.runners.packing import SERVER_PATH, Input, plain_path
 from swath.sources.identity import files_read
 from swath.v1.request_pb2 import IOProcessorResponse

@@ -77,7 +77,7 @@ class GatewayServicer:
 
     def ProcessStream(self, request_iterator, context):
         """Runs a job of any size. Takes the request, any uploads and an end; gives progress, the result
-        files in chunks, and the response.
+        files in chunks, and the response. The header `swath-accepted` says that the job has a place.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -39,7 +39,7 @@ class GatewayStub:
     """Runs a job whose request and result each fit in one message."""
     ProcessStream: _grpc.StreamStreamMultiCallable[_gateway_pb2.ProcessStreamRequest, _gateway_pb2.ProcessStreamResponse]
     """Runs a job of any size. Takes the request, any uploads and an end; gives progress, the result
-    files in chunks, and the response.
+    files in chunks, and the response. The header `swath-accepted` says that the job has a place.
     """
     Pool: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.PoolRequest, _gateway_pb2.PoolResponse]
     """Runs the model on named tensors, with no processor."""
@@ -57,7 +57,7 @@ class GatewayAsyncStub(GatewayStub):
     """Runs a job whose request and result each fit in one message."""
     ProcessStream: _aio.StreamStreamMultiCallable[_gateway_pb2.ProcessStreamRequest, _gateway_pb2.ProcessStreamResponse]  # type: ignore[assignment]
     """Runs a job of any size. Takes the request, any uploads and an end; gives progress, the result
-    files in chunks, and the response.
+    files in chunks, and the response. The header `swath-accepted` says that the job has a place.
     """
     Pool: _aio.UnaryUnaryMultiCallable[_gateway_pb2.PoolRequest, _gateway_pb2.PoolResponse]  # type: ignore[assignment]
     """Runs the model on named tensors, with no processor."""
@@ -84,7 +84,7 @@ class GatewayServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_gateway_pb2.ProcessStreamResponse], _abc.AsyncIterator[_gateway_pb2.ProcessStreamResponse]]:
         """Runs a job of any size. Takes the request, any uploads and an end; gives progress, the result
-        files in chunks, and the response.
+        files in chunks, and the response. The header `swath-accepted` says that the job has a place.
         """
 
     @_abc_1.abstractmethod

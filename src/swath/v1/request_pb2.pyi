@@ -64,7 +64,9 @@ class IOProcessorRequest(_message.Message):
     model: _builtins.str
     """The model; may be empty where one is served, or the config names a default."""
     processor: _builtins.str
-    """The processor; if empty, the config's for this model, or else the model's own."""
+    """The processor; if empty, the config's for this model, or else the model's own. For the
+    payload `tensors`, it is "tensors".
+    """
     request_id: _builtins.str
     """A label for logs and the response. It need not be unique."""
     priority: _builtins.int
@@ -74,8 +76,7 @@ class IOProcessorRequest(_message.Message):
     @_builtins.property
     def destinations(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Where the server should write result files, by their names: a path or an s3:// URL on its
-        allow-list. Files that are not named here are sent back. "map" stands for the first file of a
-        result that has none of that name.
+        allow-list. Files that are not named here are sent back. "map" stands for the main file.
         """
 
     @_builtins.property
@@ -302,7 +303,9 @@ class IOProcessorResponse(_message.Message):
     """How many prompts went through the model."""
     @_builtins.property
     def files(self) -> _containers.MessageMap[_builtins.str, Global___ResultFile]:
-        """Result files by name, such as "map"."""
+        """Result files by name. The main one, which a stream sends first, is "map"; or else the first by
+        name that is not "preview", "probabilities" or "vector".
+        """
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
