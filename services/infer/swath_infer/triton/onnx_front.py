@@ -15,6 +15,7 @@ from swath.tensors import Array, Tensors
 from swath.v1.infer_pb2 import InferRequest, InferResponse
 from swath_infer import execution
 from swath_infer.engines.graph_engine import GraphEngine
+from swath_infer.manifest import PARTS
 from swath_infer.triton import wire
 from swath_infer.triton.onnx_wire import DESCRIPTION, OVERFLOW, Description
 
@@ -22,13 +23,13 @@ from swath_infer.triton.onnx_wire import DESCRIPTION, OVERFLOW, Description
 class OnnxModel:
     """One version of a model, as the config of its encoder describes it."""
 
-    def __init__(self, name: str, triton_name: str, encoder: Any) -> None:
+    def __init__(self, triton_name: str, encoder: Any) -> None:
         description = Description.model_validate_json(encoder.parameters[DESCRIPTION].string_value)
         instances = sum(group.count * (len(group.gpus) or 1) for group in encoder.instance_group)
         self.triton_name, self.version = triton_name, description.version
         self.imagery = description.manifest.blueprint.imagery
         self.info = description.manifest.describe(
-            name, "triton", description.precision, len(wire.PARTS) * instances
+            triton_name, "triton", description.precision, len(PARTS) * instances
         )
 
     async def infer(self, client: Any, request: InferRequest, timeout: float) -> InferResponse:

@@ -17,7 +17,7 @@ from pydantic import JsonValue, ValidationError
 from swath.config import Config, Section, describe_invalid
 from swath.errors import InvalidInputError, SetupError
 from swath_infer import catalog
-from swath_infer.manifest import WEIGHTS, read_manifest
+from swath_infer.manifest import PARTS, WEIGHTS, read_manifest
 from swath_infer.sources import built_folder
 from swath_infer.triton import repository, wire
 from swath_infer.triton.onnx_wire import DESCRIPTION, OVERFLOW, Description
@@ -64,7 +64,7 @@ def add_model(
     with repository.replacing(folder, name, str(built)) as new:
         encoder, head = (
             _write_part(new / wire.part_name(name, part), built, part, description, device)
-            for part in wire.PARTS
+            for part in PARTS
         )
         _write_config(new / name, _ensemble(name, encoder, head, description.version))
         (new / name / description.version).mkdir()
@@ -125,7 +125,7 @@ def _ensemble(name: str, encoder: Any, head: Any, version: str) -> Any:
     config = TritonConfig(
         platform="ensemble", input=encoder.input, output=[*head.output, *overflow]
     )
-    for part, model in zip(wire.PARTS, (encoder, head), strict=True):
+    for part, model in zip(PARTS, (encoder, head), strict=True):
         config.ensemble_scheduling.step.add(
             model_name=wire.part_name(name, part),
             model_version=int(version),

@@ -20,6 +20,7 @@ from pydantic import JsonValue
 from swath.config import Config, ModelConfig, load_config
 from swath.errors import InvalidInputError, SetupError
 from swath_infer import catalog
+from swath_infer.manifest import PARTS
 from swath_infer.sources import WATER_INDEX, built_folder
 from swath_infer.triton import wire
 
@@ -118,7 +119,7 @@ def replacing(repository: Path, name: str, source: str) -> Iterator[Path]:
         raise _taken(target)
     if Path(source).is_absolute() and repository.resolve().is_relative_to(source):
         raise InvalidInputError(f"{repository} is inside the model's own folder; choose another")
-    parts = [wire.part_name(name, part) for part in wire.PARTS]
+    parts = [wire.part_name(name, part) for part in PARTS]
     try:
         repository.mkdir(parents=True, exist_ok=True)
         # Triton passes over hidden folders.

@@ -12,8 +12,6 @@ REQUEST = "request"
 RESPONSE = "response"
 # In place of a request, asks for the `ModelInfo`. No protobuf message starts with a zero byte.
 DESCRIBE = b"\0"
-# For the ONNX Runtime backend, each of these graphs is a model of its own.
-PARTS = ("encoder", "head")
 
 _ERROR = re.compile(r"swath-error (\w+): (.*)")
 
@@ -29,6 +27,7 @@ def find_error(text: str) -> SwathError | None:
 
 
 def part_name(name: str, part: str) -> str:
+    """For the ONNX Runtime backend, each of a built model's graphs is a model of its own."""
     return f"{name}.{part}"
 
 
