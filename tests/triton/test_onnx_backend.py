@@ -24,7 +24,7 @@ from swath_infer.manifest import MANIFEST, read_manifest
 from swath_infer.triton.engine import TritonEngine
 from swath_infer.triton.server import TritonServer, find_wheel
 from tests.triton.processes import until
-from tests.triton.test_pipeline import mapped
+from tests.triton.test_pipeline import assert_edges_give_the_embedded_map, mapped
 from tests.triton.test_repository import command, contents, prompt
 
 ONNX = ("--backend", "onnxruntime")
@@ -174,6 +174,11 @@ def test_the_maps_are_those_of_the_embedded_engine(server, tmp_path):
     assert set(np.unique(expected[0])) == {0, 1}
     np.testing.assert_array_equal(actual[0], expected[0])
     np.testing.assert_allclose(actual[1:], expected[1:], atol=1e-3)
+
+
+@pytest.mark.triton
+def test_a_map_from_edges_is_that_of_the_embedded_engine(server, monkeypatch):
+    assert_edges_give_the_embedded_map(server.options, monkeypatch)
 
 
 @pytest.mark.triton

@@ -7,6 +7,8 @@ import rasterio
 import swath
 from benchmarks.load import chip
 from swath.config import load_config
+from swath_infer.triton.engine import TritonEngine
+from tests.noise import read_map
 from tests.served import serve
 from tests.triton.processes import survivors, triton_processes
 
@@ -31,6 +33,32 @@ def mapped(runner, scene, folder, **options):
     runner.run(scene, folder / "map.tif", probabilities=folder / "odds.tif", **options)
     with rasterio.open(folder / "map.tif") as classes, rasterio.open(folder / "odds.tif") as odds:
         return np.concatenate([classes.read(), odds.read()])
+
+
+def assert_edges_give_the_embedded_map(options, monkeypatch):
+    """Without probabilities, overlapping tiles come back as class ids and their edges' scores."""
+    scene, infer, outputs = chip(seed=0, height=1000, width=1100), TritonEngine.infer, []
+
+    async def recorded(engine, request):
+        response = await infer(engine, request)
+        outputs.append(set(response.tensors))
+        return response
+
+    monkeypatch.setattr(TritonEngine, "infer", recorded)
+    models = {"remote": {"source": "flood-tiny", "engine": "triton", "options": options}}
+    with swath.Pipeline(load_config(models=models)) as pipeline:
+        expected, actual = (
+            read_map(pipeline.run(scene, model=name).files["map"].content)
+            for name in ("flood-tiny", "remote")
+        )
+    assert outputs == [{"classes", "left", "right", "top", "bottom"}] * 9
+    assert set(np.unique(expected)) == {0, 1}
+    np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("shared_memory", [False, True])
+def test_a_map_from_edges_is_that_of_the_embedded_engine(monkeypatch, shared_memory):
+    assert_edges_give_the_embedded_map({"shared_memory": shared_memory}, monkeypatch)
 
 
 @pytest.mark.parametrize("model", MODELS)
