@@ -59,6 +59,12 @@ class PreprocessJob(Job):
     hold_memory: Callable[[int], None] = lambda size_bytes: None
     """Call it before an unusually large allocation. It raises if other jobs have the room."""
 
+    def check_payload(self, *kinds: str) -> None:
+        """Refuse a request whose payload is none of these, such as "raster" or "custom"."""
+        if (given := self.request.WhichOneof("payload")) not in kinds:
+            wanted = " or ".join(map(repr, kinds))
+            raise InvalidInputError(f"this processor takes the payload {wanted}, not {given!r}")
+
 
 @dataclass(frozen=True, kw_only=True)
 class PostprocessJob(Job):

@@ -180,12 +180,12 @@ def test_a_pickle_is_never_run(url, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def npy_header(shape):
+def npy_header(shape, values=b""):
     file = io.BytesIO()
     np.lib.format.write_array_header_1_0(
         file, {"descr": "<f4", "fortran_order": False, "shape": shape}
     )
-    return base64.b64encode(file.getvalue()).decode()
+    return base64.b64encode(file.getvalue() + values).decode()
 
 
 @pytest.mark.parametrize(
@@ -196,6 +196,7 @@ def npy_header(shape):
         (lambda: saved(torch.ones(1).expand(10**6, 10**6)), "do not fill"),
         (lambda: saved(np.array([{}], object), "npy"), "real numbers"),
         (lambda: npy_header((10**6, 10**6)), "holds 0 bytes"),
+        (lambda: npy_header((1,) * 70, bytes(4)), "impossible shape"),
         (lambda: saved(PIXELS[:5], "npy"), "[5, 512, 512]"),
         (lambda: saved(PIXELS * np.float16("inf"), "npy"), "NaN or infinity"),
         (lambda: "aGVsbG8=", "neither a .npy"),

@@ -1,17 +1,13 @@
 """The `raster-replay` preprocessor: an archive in, the prompts of its scene out."""
 
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
 
 from swath import archive
-from swath.access import redact
 from swath.archive import ArchiveReader
 from swath.config import Config
 from swath.errors import InvalidInputError
 from swath.grid import Grid, map_pooling, tile_starts
 from swath.plugins import Plan, PreprocessJob, Prompt
-from swath.sources.formats import read_start
 from swath.tensors import decode_all
 from swath.v1.archive_pb2 import (
     ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING,
@@ -20,8 +16,9 @@ from swath.v1.archive_pb2 import (
     ArchiveHeader,
 )
 from swath.v1.model_pb2 import ModelInfo
-from swath.v1.raster_pb2 import RasterPlan, Source, TileContext
+from swath.v1.raster_pb2 import RasterPlan, TileContext
 from swath.v1.request_pb2 import Assumption
+from swath_preprocess.source_file import open_source
 
 
 class RasterReplay:
@@ -29,11 +26,9 @@ class RasterReplay:
         pass
 
     def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
-        if not job.request.HasField("archive"):
-            payload = job.request.WhichOneof("payload")
-            raise InvalidInputError(f"raster-replay takes the payload `archive`, not `{payload}`")
-        with ExitStack() as stack:
-            reader = _open(job, job.request.archive.source, stack)
+        job.check_payload("archive")
+        with open_source(job, job.request.archive.source, job.limits.upload_bytes) as file:
+            reader = ArchiveReader(file.read, file.size_bytes, file.name, job.limits.message_bytes)
             header = reader.read(ArchiveHeader)
             _check_fit(header, job.model, reader)
             plan, tile_count = _plan(job, header, reader)
@@ -56,42 +51,6 @@ class RasterReplay:
                 context.CopyFrom(tile.context)  # A part of `tile` would keep all of it alive.
                 yield Prompt(decode_all(tile.tensors), pooling, context)
             reader.finish()
-
-
-def _open(job: PreprocessJob, source: Source, stack: ExitStack) -> ArchiveReader:
-    name = source.name or source.path or redact(source.url) or "the upload"
-    most = job.limits.message_bytes
-    if source.HasField("content"):
-        content = source.content
-        return ArchiveReader(lambda at, size: content[at : at + size], len(content), name, most)
-    if source.HasField("url"):
-        from swath.sources.remote import RemoteFile
-
-        remote = RemoteFile(
-            source.url,
-            job.access,
-            max_download_bytes=job.limits.upload_bytes,
-            scratch=job.scratch,
-            check_cancelled=job.check_cancelled,
-        )
-        return ArchiveReader(stack.enter_context(closing(remote)).read, remote.size, name, most)
-    if source.HasField("path"):
-        path = job.access.path(source.path)
-    elif source.HasField("upload") and source.upload < len(job.uploads):
-        path = job.uploads[source.upload]
-    else:
-        raise InvalidInputError(
-            "an archive's source must be a path, a URL, content, or one of the request's "
-            f"{len(job.uploads)} uploads"
-        )
-    read_start(path, name)  # It says what is wrong with a file that cannot be read.
-    file = stack.enter_context(path.open("rb"))
-
-    def read(at: int, size: int) -> bytes:
-        file.seek(at)
-        return file.read(size)
-
-    return ArchiveReader(read, file.seek(0, os.SEEK_END), name, most)
 
 
 def _check_fit(header: ArchiveHeader, model: ModelInfo, reader: ArchiveReader) -> None:

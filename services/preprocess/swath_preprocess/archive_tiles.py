@@ -99,12 +99,10 @@ def _need_encoder(job: PreprocessJob, task: str) -> None:
 
 def _own_request(job: PreprocessJob, *, preview: bool) -> IOProcessorRequest:
     """A copy to change. An archive takes the preview's colours along, for whoever replays it."""
+    job.check_payload("raster", "archive")
     request = IOProcessorRequest()
     request.CopyFrom(job.request)
-    payload = request.WhichOneof("payload")
-    if payload not in ("raster", "archive"):
-        raise InvalidInputError(f"this processor takes a scene or an archive, not `{payload}`")
-    outputs = (request.raster if payload == "raster" else request.archive).outputs
+    outputs = (request.raster if request.HasField("raster") else request.archive).outputs
     for name in ("probabilities", "vector", "preview"):
         if getattr(outputs, name):
             raise InvalidInputError(f"--{name} belongs to a map, and this processor makes none")

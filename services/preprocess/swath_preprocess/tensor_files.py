@@ -30,10 +30,7 @@ class TensorFiles:
         pass
 
     def prepare(self, job: PreprocessJob) -> Iterator[Plan | Prompt]:
-        if not job.request.HasField("tensors"):
-            raise InvalidInputError(
-                f"this processor takes `tensors`, not `{job.request.WhichOneof('payload')}`"
-            )
+        job.check_payload("tensors")
         items = job.request.tensors.items
         if not items or not all(item.tensors or item.files for item in items):
             raise InvalidInputError("give at least one item, and each item at least one tensor")
@@ -87,7 +84,10 @@ def _read_npy(name: str, content: bytes) -> Array:
             f"tensor {name!r} holds {held} bytes, but {dtype} {list(shape)} takes {needed}"
         )
     values = np.frombuffer(content, dtype, offset=file.tell())
-    return values.reshape(shape, order="F" if is_fortran else "C")
+    try:
+        return values.reshape(shape, order="F" if is_fortran else "C")
+    except (TypeError, ValueError):
+        raise InvalidInputError(f"tensor {name!r} has the impossible shape {list(shape)}") from None
 
 
 def _read_torch(name: str, content: bytes) -> Array:

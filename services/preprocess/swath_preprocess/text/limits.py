@@ -10,8 +10,7 @@ MOST_CHARACTERS = 1_000_000
 
 def check_fit(job: PreprocessJob, processor: str, payload: str, task: str) -> None:
     """Refuse a payload or a model that the processor is not for."""
-    if (given := job.request.WhichOneof("payload")) != payload:
-        raise InvalidInputError(f"{processor} takes the payload {payload!r}, not {given!r}")
+    job.check_payload(payload)
     if not job.model.HasField("text") or task not in job.model.tasks:
         raise InvalidInputError(
             f"{processor} needs a text model with the task {task!r}; "
