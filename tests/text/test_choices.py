@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import rasterio
 from PIL import Image as Pillow
 
 import swath
@@ -98,6 +99,13 @@ def test_the_answer_prefix_is_the_decoders_prompt(pipeline, folders):
     assert scores(ask(pipeline, "t5", answer_prefix="the")) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("model", "field"), [("gpt2", "text"), ("gpt2", "answer_prefix"), ("bart", "answer_prefix")]
+)
+def test_a_space_before_the_answers_changes_nothing(pipeline, model, field):
+    assert ask(pipeline, model, **{field: "is it "}) == ask(pipeline, model, **{field: "is it"})
+
+
 def test_length_normalize_ranks_by_the_mean_over_tokens(pipeline):
     result = ask(pipeline, "llama", length_normalize=True)
     means = np.exp([c.log_probability / len(c.token_ids) for c in result.choices])
@@ -161,12 +169,33 @@ def blank(mode, side):
         ({"choices": []}, InvalidInputError, "no choices"),
         ({"choices": ["yes", ""]}, InvalidInputError, r"choices\[1\]"),
         ({"text": sentence(0, 600)}, LimitError, "truncate_prompt_tokens"),
+        ({"choices": ["yes", ""], "answer_prefix": "the "}, InvalidInputError, r"choices\[1\]"),
+        ({"choices": [sentence(0, 600)]}, LimitError, "beside an answer of"),
         ({"truncate_prompt_tokens": 2}, LimitError, "room for 2"),
     ],
 )
 def test_a_bad_request_is_refused(pipeline, options, error, message):
     with pytest.raises(error, match=message):
         ask(pipeline, **options)
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize(
+    ("driver", "layout"),
+    [
+        ("PNG", {}),
+        *(("GTiff", {"photometric": "RGB", "interleave": by}) for by in ("pixel", "band")),
+    ],
+)
+def test_colour_is_taken_in_8_bits_and_refused_in_16(pipeline, tmp_path, driver, layout):
+    def saved(dtype):
+        with rasterio.open(tmp_path / dtype, "w", driver, 90, 40, 3, dtype=dtype, **layout) as file:
+            file.write(np.asarray(Pillow.open(io.BytesIO(FILES[0])), dtype).transpose(2, 0, 1))
+        return raw([(tmp_path / dtype).read_bytes()])
+
+    assert ask(pipeline, images=saved("uint8")) == ask(pipeline, images=raw(FILES[:1]))
+    with pytest.raises(InvalidInputError, match="has 16 bits a sample"):
+        ask(pipeline, images=saved("uint16"))
 
 
 def test_features_from_another_encoder_are_refused(pipeline):

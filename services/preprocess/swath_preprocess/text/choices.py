@@ -108,9 +108,14 @@ class _Question:
             if length <= room:
                 return prompt, answers, assumptions
             if not truncates or not rest:
-                advice = "shorten it" if truncates else "shorten it, or set truncate_prompt_tokens"
                 raise LimitError(
-                    f"the prompt has {length} tokens, with room for {max(room, 0)}; {advice}"
+                    f"the prompt has {length} tokens, with room for {max(room, 0)}"
+                    + (f" beside an answer of {answer_room + 1}" if room < asked else "")
+                    + (
+                        "; shorten it"
+                        if truncates
+                        else "; shorten it, or set truncate_prompt_tokens"
+                    )
                     + (", or lower image_size_px" if self._images else "")
                 )
             reason = f"the prompt had {length} tokens, with room for {room}"
@@ -122,18 +127,19 @@ class _Question:
     def _tokens(self, text: str) -> tuple[TokenPrompt, list[list[int]]]:
         tokenizer, start = self._tokenizer, self._request.answer_prefix
         if self._has_decoder:
+            start, answers = self._answers(start)
+            answers = [answer + tokenizer.suffix for answer in answers]
             decoder_start = self._model.text.decoder_start_token_id
             prompt = TokenPrompt(
                 [*tokenizer.prefix, *tokenizer.encode(text), *tokenizer.suffix],
                 [decoder_start, *tokenizer.prefix, *tokenizer.encode(start)],
             )
-            answers = [answer + tokenizer.suffix for answer in self._answers(start)]
         else:
             text = self._in_template(text) if self._is_chat else text
-            text += _spaced(text, start)
+            text, answers = self._answers(text + _spaced(text, start))
             # A template writes its own special tokens, and an end token would close the prompt.
             prefix = [] if self._is_chat else tokenizer.prefix
-            prompt, answers = TokenPrompt([*prefix, *tokenizer.encode(text)]), self._answers(text)
+            prompt = TokenPrompt([*prefix, *tokenizer.encode(text)])
         if self._sees:
             prompt = self._with_images(prompt)
         if not prompt.token_ids:
@@ -168,10 +174,14 @@ class _Question:
             updates.append(Insertion("image", AfterPrefix(tokenizer.prefix), placeholder))
         return update_prompt(prompt, updates, {"image": len(self._images)})
 
-    def _answers(self, before: str) -> list[list[int]]:
-        """Each answer's tokens after `before`, which can differ from those that it has alone."""
-        tail = before[-_TAIL_CHARACTERS:]
-        spaced = [_spaced(tail, choice) for choice in self._request.choices]
+    def _answers(self, before: str) -> tuple[str, list[list[int]]]:
+        """The text that the answers follow, and the tokens that each has in that place."""
+        # A space is part of the next word's token. Left in the prompt, it would be a token of its
+        # own, which the model has hardly seen before a word.
+        kept = before.removesuffix(" ")
+        tail, space = kept[-_TAIL_CHARACTERS:], before[len(kept) :]
+        choices = self._request.choices
+        spaced = [_spaced(tail, choice and space + choice) for choice in choices]
         context, *wholes = self._tokenizer.encode_all([tail, *(tail + text for text in spaced)])
         answers = []
         for index, whole in enumerate(wholes):
@@ -181,7 +191,7 @@ class _Question:
             )
             if not answers[-1]:
                 raise InvalidInputError(f"choices[{index}] has no tokens")
-        return answers
+        return kept, answers
 
 
 def _spaced(before: str, text: str) -> str:

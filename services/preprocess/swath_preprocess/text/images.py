@@ -11,8 +11,9 @@ from swath.cache import item_keys
 from swath.errors import InvalidInputError, LimitError
 from swath.plugins import PreprocessJob
 from swath.tensors import Array, decode
+from swath.v1.raster_pb2 import Source
 from swath.v1.text_pb2 import Image, ImageTiles
-from swath_preprocess.text.image_files import read_image_file
+from swath_preprocess.source_file import open_source
 from swath_preprocess.text.tokenizer import Tokenizer
 
 MARKER = "<image>"
@@ -21,6 +22,9 @@ _FILE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 _MOST_PIXELS = 64_000_000
 # The vocabulary names the tiles of a grid up to this size.
 _MOST_GRID = 6
+# BitsPerSample, and the place of the bit depth in the IHDR chunk that starts every PNG.
+_TIFF_BITS_TAG = 258
+_PNG_BITS_AT = 24
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,7 @@ def _from_files(job: PreprocessJob, image_processor: Any) -> list[Tiles]:
             raise InvalidInputError(
                 f"image_size_px is {size_px}; it must be from {least} to {most}"
             )
-    files = [read_image_file(job, image.raw) for image in request.images]
+    files = [_read_file(job, image.raw) for image in request.images]
 
     def tile(index: int) -> Tiles:
         job.check_cancelled()
@@ -131,6 +135,18 @@ def _from_files(job: PreprocessJob, image_processor: Any) -> list[Tiles]:
     )
 
 
+def _read_file(job: PreprocessJob, source: Source) -> bytes:
+    """No file may be larger than one that could have come inside a served request."""
+    most = job.limits.message_bytes
+    with open_source(job, source, most) as file:
+        if file.size_bytes > most:
+            raise LimitError(
+                f"the image {file.name!r} has {file.size_bytes} bytes; "
+                f"the most is {most} (limits.message_bytes)"
+            )
+        return file.read(0, file.size_bytes)
+
+
 def _decoded(content: bytes, name: str) -> Any:
     from PIL import Image as Pillow
     from PIL import ImageOps
@@ -139,10 +155,8 @@ def _decoded(content: bytes, name: str) -> Any:
         image = Pillow.open(io.BytesIO(content), formats=_FILE_FORMATS)
         if image.width * image.height > _MOST_PIXELS:
             raise Pillow.DecompressionBombError
-        if image.mode.startswith(("I", "F")):
-            raise InvalidInputError(
-                f"{name} has more than 8 bits a sample ({image.mode}); stretch it to 8 bits first"
-            )
+        if (bits := _sample_bits(image, content)) > 8:
+            raise InvalidInputError(f"{name} has {bits} bits a sample; stretch it to 8 bits first")
         return ImageOps.exif_transpose(image)
     except (Pillow.DecompressionBombError, Pillow.DecompressionBombWarning):
         raise LimitError(f"{name} has more than {_MOST_PIXELS} pixels; scale it down") from None
@@ -150,3 +164,10 @@ def _decoded(content: bytes, name: str) -> Any:
         raise InvalidInputError(
             f"{name} ({len(content)} bytes) is damaged, or is none of {', '.join(_FILE_FORMATS)}"
         ) from None
+
+
+def _sample_bits(image: Any, content: bytes) -> int:
+    """From the file, since Pillow calls 16-bit colour "RGB" and keeps one byte of each sample."""
+    if image.format == "TIFF":
+        return int(max(image.tag_v2.get(_TIFF_BITS_TAG, [1])))
+    return content[_PNG_BITS_AT] if image.format == "PNG" else 8
