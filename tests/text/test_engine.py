@@ -13,15 +13,15 @@ from swath.config import Config, ModelConfig
 from swath.errors import InvalidInputError, LimitError, SetupError, SwathError
 from swath.tensors import decode, encode_all
 from swath.v1.infer_pb2 import InferRequest, Pooling
-from swath_infer.execution import answer
+from swath_infer.execution import answer, warm_up
 from swath_infer.text.engine import TransformersEngine
 from swath_infer.text.source import is_transformers_model
 from swath_preprocess.text.tokenizer import tokenizer_for
 from tests.text import references, tiny_models
 
 
-def start(folder):
-    model = ModelConfig(source=str(folder), options={"threads": 1})
+def start(folder, **options):
+    model = ModelConfig(source=str(folder), options={"threads": 1, **options})
     return TransformersEngine("model", model, Config())
 
 
@@ -71,11 +71,24 @@ def test_infer_itself_checks_placeholders_and_the_origin_of_features(folders):
     ((pooling, prompt),) = engine.dummy_prompts()
     with pytest.raises(InvalidInputError, match="1 tiles need 4 .* has 3"):
         engine.run(pooling, [prompt | {"embed_positions": np.arange(3)}])
-    prompt |= engine.run(Pooling(task="features"), [{"pixel_values": prompt.pop("pixel_values")}])[
-        0
-    ]
+    pixels = {"pixel_values": prompt.pop("pixel_values")}
+    prompt |= engine.run(Pooling(task="features"), [pixels])[0]
     with pytest.raises(InvalidInputError, match="from the encoder ''"):
         engine.run(pooling, [prompt])
+
+
+@pytest.mark.parametrize("model", ["cls", "mpnet", "gpt2", "bart", "vlm"])
+def test_warm_up_runs_the_longest_prompt(folders, model):
+    engine = start(folders[model])
+    ((_, prompt),) = engine.dummy_prompts()
+    assert len(prompt["input_ids"]) >= engine.info.text.max_tokens - 1
+    warm_up(engine)
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99"])
+def test_a_device_that_is_not_there_is_named(folders, device):
+    with pytest.raises(SetupError, match=f"on the device '{device}'"):
+        start(folders["gpt2"], device=device)
 
 
 def test_the_fingerprint_follows_the_content_and_not_the_path(folders, copy):

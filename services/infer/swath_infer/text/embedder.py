@@ -21,6 +21,8 @@ from swath_infer.text.source import SPARSE_HEAD
 from swath_infer.text.weights import load_model, longest_sequence
 
 _MOST_TEXTS = 2048
+# The longest that most encoders take. A full batch of 8,192 would hold start-up for many minutes.
+_WARM_UP_TOKENS = 512
 _POOLINGS: dict[str, Callable[[Array], Array]] = {
     "cls": lambda hidden: hidden[0],
     "max": lambda hidden: hidden.max(0),
@@ -83,7 +85,7 @@ class Embedder:
         return [{pooling.task: join([next(in_order) for _ in prompt])} for prompt in prompts]
 
     def dummy_prompts(self) -> list[tuple[Pooling, Tensors]]:
-        token_ids = np.arange(min(self._max_tokens, 128), dtype=np.int32) % self._vocabulary
+        token_ids = np.zeros(min(self._max_tokens, _WARM_UP_TOKENS), np.int32)
         return [(Pooling(task="embedding"), {"input_ids": token_ids})]
 
     def _sequences(self, prompt: Tensors) -> list[Array]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from swath.config import Config, ModelConfig
-from swath.errors import InvalidInputError, SetupError
+from swath.errors import SetupError
 from swath.tensors import Tensors
 from swath.text_files import TOKENIZER_FILES, digest, require_extra
 from swath.v1.infer_pb2 import Pooling
@@ -48,16 +48,11 @@ class TransformersEngine:
         self.info = info = self._runner.info
         info.name, info.engine, info.precision = name, "transformers", "float32"
         info.fingerprint = digest(folder, deciding_files(folder))
-        info.parallel_prompts = self.max_batch * self.streams
         info.text.source = source.partition("@")[0] if commit else str(folder)
         info.text.revision = commit
         info.text.tokenizer_digest = digest(folder, TOKENIZER_FILES)
 
     def run(self, pooling: Pooling, batch: Sequence[Tensors]) -> Sequence[Tensors]:
-        if pooling.task not in self.info.tasks:
-            raise InvalidInputError(
-                f"the model has no task {pooling.task!r}; it has {', '.join(self.info.tasks)}"
-            )
         return self._runner.run(pooling, batch)
 
     def dummy_prompts(self) -> list[tuple[Pooling, Tensors]]:

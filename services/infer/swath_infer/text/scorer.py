@@ -24,6 +24,8 @@ _MOST_CHOICES = 256
 _MOST_IMAGES = 4
 # Logits are kept for each token of an answer, a vocabulary wide.
 _MOST_ANSWER_TOKENS = 512
+# A prompt of 8,192 would hold start-up for minutes on a CPU.
+_WARM_UP_TOKENS = 2048
 
 Logits = Callable[[Array], torch.Tensor]
 """From an answer's tokens to the logits that predict each of them."""
@@ -64,9 +66,8 @@ class Scorer:
         return [{"log_probabilities": self._score(pooling, prompt)} for prompt in batch]
 
     def dummy_prompts(self) -> list[tuple[Pooling, Tensors]]:
-        tokens = self._vision.tile_tokens if self._vision else 8
         prompt: dict[str, Array] = {
-            "input_ids": np.zeros(tokens, np.int32),
+            "input_ids": np.zeros(min(self._max_tokens, _WARM_UP_TOKENS) - 1, np.int32),
             "choice_ids": np.zeros(2, np.int32),
             "choice_lengths": np.array([2], np.int32),
         }
@@ -75,7 +76,7 @@ class Scorer:
         if self._vision:
             side = self._vision.tile_px
             prompt["pixel_values"] = np.zeros((1, 3, side, side), np.uint8)
-            prompt["embed_positions"] = np.arange(tokens, dtype=np.int32)
+            prompt["embed_positions"] = np.arange(self._vision.tile_tokens, dtype=np.int32)
         return [(Pooling(task="log_probabilities"), prompt)]
 
     def _describe(self, config: Any) -> ModelInfo:

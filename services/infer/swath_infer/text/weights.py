@@ -51,7 +51,10 @@ def load_model(auto_class: Any, folder: Path, config: Any, device: str) -> Any:
         raise SetupError(
             f"the model in {folder} lacks {len(missing)} weights, such as {missing[0]}"
         )
-    return model.eval().requires_grad_(False).to(device)
+    try:
+        return model.eval().requires_grad_(False).to(device)
+    except (AssertionError, RuntimeError) as error:  # A torch built without CUDA asserts.
+        raise SetupError(f"the model cannot be put on the device {device!r}: {error}") from error
 
 
 def longest_sequence(stated: int | None, config: Any) -> int:
