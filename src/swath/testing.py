@@ -20,6 +20,7 @@ from swath.pipeline import Pipeline
 from swath.plugins import Output, Plan, PostprocessJob, PreprocessJob, Prompt
 from swath.processors import known_processors
 from swath.runners.options import Inputs, make_request
+from swath.scores import classes_and_edges
 from swath.v1.model_pb2 import ModelInfo
 from swath.v1.request_pb2 import IOProcessorResponse
 
@@ -179,7 +180,7 @@ def _answer(pipeline: Pipeline, prompt: Prompt) -> Output:
         normalized=prompt.pooling.normalized,
         parameters=MessageToDict(prompt.pooling.parameters),
     )
-    return Output(tensors, prompt.context)
+    return Output(classes_and_edges(tensors, prompt.pooling.edge_px), prompt.context)
 
 
 def _contents(plan: Plan, prompts: Sequence[Prompt]) -> object:

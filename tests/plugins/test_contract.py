@@ -37,6 +37,7 @@ def test_the_kit_finds_a_bad_input_that_is_taken(installed, chips):
     ],
 )
 def test_the_built_in_raster_processors_keep_the_contract(tmp_path, processor, model):
-    good = [write_scene(tmp_path / f"{seed}.tif", seed, side) for seed, side in [(0, 64), (1, 96)]]
+    sides = [64, 530 if model == "water-index" else 96]  # Four tiles, which are blended.
+    good = [write_scene(tmp_path / f"{seed}.tif", seed, side) for seed, side in enumerate(sides)]
     responses = check_processor(processor, model, good=good, bad=[b"not a scene"])
     assert [response.processor for response in responses] == [processor] * 2

@@ -80,6 +80,11 @@ def test_all_three_formats_give_the_same_files(pipeline, stored, tmp_path):
     assert set(np.unique(read(tmp_path / "raw" / "map"))) == {0, 1, 255}
 
 
+def test_a_map_alone_is_the_same_too_though_only_its_edges_have_scores(pipeline, stored):
+    raw, *replayed = (pipeline.run(path, model="flood-tiny").files for path in stored.values())
+    assert [files["map"].content for files in replayed] == [raw["map"].content] * 2
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_real_chip_gives_the_same_map_from_an_archive(pipeline, imagery, tmp_path, name):
     chip = imagery / "sen1floods11" / "Spain_7370579_S2Hand.tif"
