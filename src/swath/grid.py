@@ -88,17 +88,17 @@ class Grid:
 
     def coarsened(self, factor: int) -> "Grid":
         """The grid from the same corner whose pixels each cover `factor` by `factor` of these."""
-        transform = None
-        if self.transform is not None:
-            a, b, c, d, e, f = tuple(self.transform)[:6]
-            transform = Affine(a * factor, b * factor, c, d * factor, e * factor, f)
+        return self.part(0, 0, factor, -(-self.height // factor), -(-self.width // factor))
+
+    def part(self, top: int, left: int, step: float, height: int, width: int) -> "Grid":
+        """The grid that starts at one of these pixels, and whose own are `step` times the size."""
+        placement = Affine(step, 0, left, 0, step, top)
+        transform = None if self.transform is None else self.transform @ placement
         points = tuple(
-            GroundControlPoint(p.row / factor, p.col / factor, p.x, p.y, p.z)
+            GroundControlPoint((p.row - top) / step, (p.col - left) / step, p.x, p.y, p.z)
             for p in self.control_points
         )
-        return Grid(
-            -(-self.height // factor), -(-self.width // factor), self.crs, transform, points
-        )
+        return Grid(height, width, self.crs, transform, points)
 
     @property
     def profile(self) -> dict[str, Any]:

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from affine import Affine
 from rasterio._err import CPLE_BaseError
-from rasterio.control import GroundControlPoint
 
 from swath.config import Limits
 from swath.errors import InvalidInputError, LimitError
@@ -63,19 +61,8 @@ def frame_of(base: Grid, job: PreprocessJob, notes: Notes) -> Frame:
     height, width = (max(round(len(span) / step), 1) for span in (rows, columns))
     _check_size(height, width, job.limits)
     top, left = rows.start, columns.start
-    placement = Affine(step, 0, left, 0, step, top)
-    grid = Grid(
-        height,
-        width,
-        base.crs,
-        None if base.transform is None else base.transform @ placement,
-        tuple(
-            GroundControlPoint((p.row - top) / step, (p.col - left) / step, p.x, p.y, p.z)
-            for p in base.control_points
-        ),
-    )
     clip = area.on(top, left, step) if area and request.HasField("aoi_geojson") else None
-    return Frame(base, top, left, step, grid, clip)
+    return Frame(base, top, left, step, base.part(top, left, step, height, width), clip)
 
 
 def _check_size(height: int, width: int, limits: Limits) -> None:
