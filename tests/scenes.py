@@ -20,6 +20,7 @@ from swath_preprocess.raster_tiles import RasterTiles
 
 BANDS = ("BLUE", "GREEN", "RED", "NIR_NARROW", "SWIR_1", "SWIR_2")
 SENTINEL = ("B02", "B03", "B04", "B8A", "B11", "B12")
+THIRTEEN = ("B1", "B2", "B3", "B4", "B5", "B6", "B7", "B8", "B8A", "B9", "B10", "B11", "B12")
 COMMON = ("blue", "green", "red", "nir08", "swir16", "swir22")
 CRS = "EPSG:32633"
 TRANSFORM = from_origin(500_000, 5_000_000, 10, 10)
@@ -89,11 +90,6 @@ def write_vrt(path, source, bands=range(1, 7), height=40, width=50):
     size = f'rasterXSize="{width}" rasterYSize="{height}"'
     path.write_text(f"<VRTDataset {size}>{placement}{entries}</VRTDataset>")
     return path
-
-
-def read_map(path):
-    with warnings.catch_warnings(action="ignore"), rasterio.open(path) as file:
-        return file.read(1)
 
 
 def model(tile=64, **raster):

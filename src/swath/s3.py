@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from swath.access import redact, status_error
-from swath.errors import InvalidInputError, NotFoundError, SetupError, UnavailableError
+from swath.errors import InvalidInputError, LimitError, NotFoundError, SetupError, UnavailableError
 
 PART_BYTES = 32 * 2**20
 
@@ -42,16 +42,19 @@ def is_folder(url: str) -> bool:
 
 
 def listing(url: str, most: int) -> dict[str, str]:
-    """The ETags of up to `most` objects under a folder, by their paths inside it."""
+    """The ETags of the objects under a folder, by their paths inside it."""
     with _talking(url.rstrip("/") + "/") as (client, where):
         pages = client.get_paginator("list_objects_v2").paginate(
-            Bucket=where["Bucket"], Prefix=where["Key"], PaginationConfig={"MaxItems": most}
+            Bucket=where["Bucket"], Prefix=where["Key"], PaginationConfig={"MaxItems": most + 1}
         )
-        return {
+        etags = {
             entry["Key"].removeprefix(where["Key"]): entry["ETag"]
             for page in pages
             for entry in page.get("Contents", ())
         }
+    if len(etags) > most:
+        raise LimitError(f"the folder {redact(url)!r} holds over {most:,} files")
+    return etags
 
 
 def put(local: Path, url: str, *, overwrite: bool) -> None:

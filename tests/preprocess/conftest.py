@@ -3,7 +3,7 @@ import pytest
 import rasterio
 
 import swath
-from tests.scenes import read_map
+from tests.noise import read_map
 
 
 @pytest.fixture(scope="package")

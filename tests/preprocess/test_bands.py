@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import rasterio
 
 from swath.errors import InvalidInputError, NotFoundError
 from swath.sources.labels import label_of
 from tests.scenes import (
     COMMON,
     SENTINEL,
+    THIRTEEN,
     assert_reads,
     model,
     pixels,
@@ -14,7 +16,6 @@ from tests.scenes import (
     write_bands,
 )
 
-THIRTEEN = ("B1", "B2", "B3", "B4", "B5", "B6", "B7", "B8", "B8A", "B9", "B10", "B11", "B12")
 SEVEN = [f"B{number}" for number in range(1, 8)]
 
 
@@ -58,6 +59,15 @@ def test_the_sensor_settles_what_numbers_mean(name, names, chosen, tmp_path):
 
     assert_reads(prepared, values[chosen])
     assert not prepared.warnings
+
+
+def test_bands_may_be_named_by_tags_alone(tmp_path):
+    path = write(tmp_path / "scene.tif", pixels()[::-1])
+    with rasterio.open(path, "r+") as file:
+        for index, name in enumerate(SENTINEL[::-1], 1):
+            file.update_tags(index, BANDNAME=name)
+
+    assert_reads(prepare(path), pixels())
 
 
 def test_numbers_that_fit_two_sensors_are_refused(tmp_path):

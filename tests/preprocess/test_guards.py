@@ -1,6 +1,7 @@
 """A server opens nothing outside its allow-lists. Every file and server here is the test's own."""
 
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from swath.access import Access
 from swath.config import Allow
 from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
 from swath.v1.raster_pb2 import RasterInput, Source
+from tests.noise import read_map
 from tests.scenes import (
     COMMON,
     CRS,
@@ -18,7 +20,6 @@ from tests.scenes import (
     assert_reads,
     pixels,
     prepare,
-    read_map,
     water,
     write,
     write_bands,
@@ -166,6 +167,19 @@ def test_uploaded_bytes_open_nothing_else(public, other_server):
             prepare(sent(write_vrt(public / "v.tif", target).read_bytes()), allow=allow)
 
 
+def test_assets_that_share_inline_content_do_not_each_copy_it(public):
+    content = write(public / "one.tif", pixels(500, 500, 1)).read_bytes()
+    item = write_item(public / "item.json", {f"asset{n}": "one.tif" for n in range(400)})
+    source = Source(content=item.read_bytes(), members=[Source(name="one.tif", content=content)])
+
+    tracemalloc.start()
+    try:
+        prepare(RasterInput(sources=[source], bands=list("123456")), allow={})
+        assert tracemalloc.get_traced_memory()[1] < 100 * len(content)
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_members_name_is_not_a_path(public, private):
     folder = Source(name=str(private))
     for name in COMMON:
@@ -200,6 +214,8 @@ def test_links_in_sidecars_and_overview_tags_are_not_followed(public, other_serv
     allow, mean = {"paths": [str(public)]}, pytest.approx(VALUES.mean() * 1e-4, rel=1e-3)
 
     assert np.nanmean(prepare(path, allow=allow, resolution=20, mask=mask).reflectance()) == mean
+    inline = prepare(path.read_bytes(), allow={}, resolution=20, mask=mask.read_bytes())
+    assert np.nanmean(inline.reflectance()) == mean
 
     with rasterio.open(mask) as file:
         profile, values = file.profile, file.read()

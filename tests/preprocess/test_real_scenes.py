@@ -9,13 +9,13 @@ import rasterio
 from rasterio.enums import Resampling
 
 from swath.errors import InvalidInputError
+from tests.noise import read_map
 from tests.scenes import (
     NODATA,
     SENTINEL,
     assert_reads,
     model,
     prepare,
-    read_map,
     water,
     write,
     write_bands,

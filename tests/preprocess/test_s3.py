@@ -9,21 +9,21 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from swath import s3
-from swath.errors import InvalidInputError, NotAllowedError, NotFoundError
+from swath.errors import InvalidInputError, LimitError, NotAllowedError, NotFoundError
 from swath.sources.identity import identity
 from swath_cli.batch import read_record
+from tests.noise import read_map
 from tests.scenes import (
     COMMON,
     assert_reads,
     pixels,
     prepare,
-    read_map,
     water,
     write,
     write_bands,
     write_item,
 )
-from tests.served import wait_until
+from tests.served import run_swath, wait_until
 from tests.servers import s3_server, seaweedfs
 
 pytestmark = pytest.mark.external
@@ -82,6 +82,15 @@ def test_a_cog_a_folder_and_an_item(store, tmp_path):
             prepare(url, allow={"urls": ["s3://scenes/b"]})
 
 
+def test_a_folder_is_listed_whole_or_refused(store, tmp_path):
+    for path in write_bands(tmp_path, VALUES, COMMON):
+        stored(store, path, f"many/{path.name}")
+
+    assert len(s3.listing("s3://scenes/many/", 6)) == 6
+    with pytest.raises(LimitError, match="over 5 files"):
+        s3.listing("s3://scenes/many/", 5)
+
+
 def test_refusals_name_their_cause(store, monkeypatch):
     with pytest.raises(NotFoundError, match="absent.tif"):
         prepare("s3://scenes/absent.tif")
@@ -100,6 +109,18 @@ def test_a_map_goes_to_a_bucket_with_its_record(store, pipeline, tmp_path):
     (tmp_path / "map.tif").write_bytes(body.read())
     np.testing.assert_array_equal(read_map(tmp_path / "map.tif"), water(VALUES))
     assert read_record("s3://scenes/b/map.tif") == "made by a test"
+
+
+def test_a_batch_replaces_only_its_own_maps_in_a_bucket(store, tmp_path):
+    scenes = [write(tmp_path / f"{name}.tif", VALUES) for name in ("new", "taken")]
+    stored(store, scenes[1], "maps/taken.tif")
+    command = ("run", *scenes, "-o", "s3://scenes/maps/", "--model", "water-index")
+
+    assert "taken.tif' exists and is not Swath's" in run_swath(*command).stderr
+    assert "new.tif is up to date" in run_swath(*command).stdout
+    assert "1 of 2 scenes failed" in run_swath(*command, "--overlap", 0).stderr
+    kept = store.get_object(Bucket="scenes", Key="maps/taken.tif")["Body"].read()
+    assert kept == scenes[1].read_bytes()
 
 
 @pytest.mark.parametrize("size", [10, 11 * 2**20])

@@ -6,12 +6,13 @@ from affine import Affine
 from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp
 
+from tests.noise import read_map
 from tests.scenes import (
     COMMON,
     NODATA,
     SENTINEL,
+    THIRTEEN,
     TRANSFORM,
-    read_map,
     write,
     write_bands,
     write_item,
@@ -19,7 +20,6 @@ from tests.scenes import (
 )
 
 SIX = [1, 2, 3, 8, 11, 12]
-THIRTEEN = ("B1", "B2", "B3", "B4", "B5", "B6", "B7", "B8", "B8A", "B9", "B10", "B11", "B12")
 SHUFFLE = [4, 0, 5, 2, 1, 3]
 # A collar over a fifth of the chip, and a hole.
 MISSING = np.add.outer(np.arange(512), np.arange(512)) < 330

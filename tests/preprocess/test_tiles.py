@@ -1,5 +1,6 @@
 import struct
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -159,6 +160,38 @@ def test_damage_that_a_decoding_thread_meets_is_one_error(small_chunks, tmp_path
     with pytest.raises(InvalidInputError, match="damaged"):
         prepare(path, model(24))
     assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("compress", ["none", "deflate"])
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_cut_that_a_decoding_thread_meets_is_one_error(
+    compress, inline, small_chunks, tmp_path, capfd
+):
+    path = write(tmp_path / "scene.tif", pixels(96, 128), compress=compress, **LAYOUTS[-1])
+    path.write_bytes(path.read_bytes()[:-100])
+
+    with pytest.raises(InvalidInputError, match="cut short"):
+        prepare(path.read_bytes() if inline else path, model(24))
+    assert not capfd.readouterr().err
+
+
+def test_chunks_in_memory_do_not_hold_those_on_disk(small_chunks, monkeypatch, tmp_path):
+    monkeypatch.setattr("swath_preprocess.raster.sample._SQUARE_PX", 1)
+    monkeypatch.setattr(raster_file, "usable_cores", lambda: 16)
+    monkeypatch.setattr(raster_file, "_MOST_THREADS", 16)
+    decoded, held, read = [], [], RasterFile.read
+
+    def watched(self, indexes, window):
+        held.append(sum(each().nbytes for each in decoded if each() is not None))
+        values = read(self, indexes, window)
+        decoded.append(weakref.ref(values))
+        return values
+
+    monkeypatch.setattr(RasterFile, "read", watched)
+    values = pixels(200, 600)
+
+    assert_reads(prepare(write(tmp_path / "s.tif", values, **LAYOUTS[-1]), model(24)), values)
+    assert max(held) <= scene._MEMORY_BYTES
 
 
 def test_what_is_held_does_not_grow_with_height(small_chunks, monkeypatch, tmp_path):

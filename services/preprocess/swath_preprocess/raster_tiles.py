@@ -49,9 +49,7 @@ class RasterTiles:
 
 def _check_request(job: PreprocessJob) -> None:
     request, model = job.request.raster, job.model
-    if not job.request.HasField("raster"):
-        payload = job.request.WhichOneof("payload")
-        raise InvalidInputError(f"this processor takes a raster, and the request holds {payload}")
+    job.check_payload("raster")
     if not model.HasField("raster"):
         raise InvalidInputError(f"model {model.name!r} does not take imagery")
     if not model.raster.classes and (request.outputs.probabilities or request.outputs.vector):

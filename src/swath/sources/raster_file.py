@@ -80,7 +80,6 @@ class RasterFile:
         """Only the user's `own` local files may point at other files. Sidecars are read for
         those, and for a file that has been through `sidecars.set_apart`."""
         self.name = name
-        self.is_remote = not isinstance(at, Path | bytes)
         self.threads = 1
         """How many blocks of one read are decoded at once."""
         self._stack, self._context = ExitStack(), contextvars.Context()
@@ -125,7 +124,7 @@ class RasterFile:
         # Given one, it shares that block among the cores.
         if self.driver == "JP2OpenJPEG":
             return 0
-        return _READ_BYTES * (4 if self.is_remote else 1)
+        return _READ_BYTES * (4 if self._mount else 1)
 
     def read(self, indexes: Sequence[int], window: Window) -> Array:
         """[band, y, x], in a type that holds every one of these bands."""
@@ -157,7 +156,7 @@ class RasterFile:
         # A tag can name any file as the overviews, which GDAL opens if a read could use them.
         # A dataset that is opened without overviews loses its band names, hence the two steps.
         options = {"OVERVIEW_LEVEL": "NONE"} if not own and dataset.tags(ns="OVERVIEWS") else {}
-        if self.driver == "GTiff" and not self.is_remote and _gains_by_threads(self.header):
+        if self.driver == "GTiff" and not self._mount and _gains_by_threads(self.header):
             self.threads = min(usable_cores(), _MOST_THREADS)
             options["NUM_THREADS"] = str(self.threads)
         if options:
@@ -231,10 +230,13 @@ def _header(dataset: Any, name: str, limits: Limits) -> Header:
             f"one block of {name!r} decodes to {size:,} bytes, and limits.block_bytes is "
             f"{limits.block_bytes:,}; save it tiled"
         )
+    tags, names = dataset.tags(1), dataset.descriptions
+    if "BANDNAME" in tags and not any(names):  # GDAL's Sentinel-2 driver writes that tag.
+        names = [dataset.tags(index).get("BANDNAME") for index in dataset.indexes]
     bands = tuple(
         Band(description or "", np.dtype(dtype), nodata, scale, offset, role == ColorInterp.alpha)
         for description, dtype, nodata, scale, offset, role in zip(
-            dataset.descriptions,
+            names,
             dataset.dtypes,
             dataset.nodatavals,
             dataset.scales,
@@ -244,7 +246,7 @@ def _header(dataset: Any, name: str, limits: Limits) -> Header:
         )
     )
     has_mask = dataset.mask_flag_enums[0] in ([MaskFlags.per_dataset], [])
-    tags = dataset.tags(1) | dataset.tags()
+    tags |= dataset.tags()
     if not np.isfinite(tuple(dataset.transform)).all():
         raise InvalidInputError(f"the transform of {name!r} is not finite; mend its georeference")
     return Header(Grid.of(dataset), bands, tags, has_mask, (rows, columns), size)

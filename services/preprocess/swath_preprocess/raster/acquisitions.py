@@ -103,8 +103,11 @@ def _of_item(file: File) -> Acquisition:
             "one with every band, or one for each"
         )
     channels: list[Channel] = []
+    # Assets that share a file open it once. Inline content would be copied for each.
+    by_href = {asset.href: asset for asset in item.assets}
+    rasters = {href: file.asset(item, asset) for href, asset in by_href.items()}
     for asset in item.assets:
-        raster = file.asset(item, asset)
+        raster = rasters[asset.href]
         if len(item.assets) == 1 and not any(band.label for band in asset.bands):
             declared = [*asset.bands, *asset.bands[-1:] * len(raster.raster.header.bands)]
             channels += [replace(c, declared=declared[c.index - 1]) for c in _channels(raster)]

@@ -110,7 +110,7 @@ class File:
                     RasterFile(mask, mask.name, job.limits).close()  # Holds it to the limits.
         raster = RasterFile(at, self.name, job.limits, own=own, is_apart=is_apart)
         self.files.stack.enter_context(raster)
-        job.hold_memory(raster.header.block_bytes)
+        job.hold_memory(raster.header.block_bytes * raster.threads)
         return raster
 
     def scene_files(self) -> list["File"]:

@@ -37,21 +37,14 @@ class Layer:
         self._indexes = list(dict.fromkeys([*indexes, *self._alphas]))
         dtype = np.result_type(*(header.bands[index - 1].dtype for index in self._indexes))
         area = axes[0].reach(range(grid.height)), axes[1].reach(range(grid.width))
-        cache = partial(
-            BlockCache,
-            block_shape=raster.block_shape,
-            area=area,
-            room=room,
-            chunk_bytes=raster.read_bytes,
-            threads=raster.threads,
-        )
+        cache = partial(BlockCache, raster, area=area, room=room)
         self._pixels = cache(partial(raster.read, self._indexes), len(self._indexes), dtype)
         self._mask = cache(raster.read_mask, 1, np.dtype("uint8")) if header.has_mask else None
 
     def read(
         self, indexes: Sequence[int], rules: Sequence[Nodata], rows: range, columns: range
     ) -> tuple[Array, Mask | None]:
-        """A new finite array [band, y, x], and where it has no data."""
+        """A finite array [band, y, x], which may be read-only, and where it has no data."""
         down, across = self._axes
         if down.is_copy(rows) and across.is_copy(columns):
             return self._read(indexes, rules, down.reach(rows), across.reach(columns))
@@ -65,7 +58,7 @@ class Layer:
         values, missing = self._read(indexes, rules, taps[0].reach, taps[1].reach)
         zero = all_equal(values, 0) if all(rule.zero_if_all for rule in rules) else None
         if missing is not None:
-            np.copyto(values, 0, where=missing)
+            values = _zeroed(values, missing)
         values = resample(values, union(missing, zero), *taps)
         if zero is not None:
             np.copyto(values, 0, where=nearest(zero, *taps))
@@ -74,15 +67,14 @@ class Layer:
     def read_nearest(self, index: int, rows: range, columns: range) -> Array:
         """[y, x] of a band of classes or flags; 0 where the file does not reach."""
         down, across = self._axes
-        plane = self._indexes.index(index)
         if down.is_copy(rows) and across.is_copy(columns):
-            values: Array = self._pixels.read(down.reach(rows), across.reach(columns))[plane]
+            values: Array = self._bands([index], down.reach(rows), across.reach(columns))[0]
             return values
         if halves := self._halves(rows, columns):
             parts = [self.read_nearest(index, *half) for half in halves]
             return np.concatenate(parts, -1 if halves[0][0] == rows else -2)
         taps = taps_of(down, rows), taps_of(across, columns)
-        values = nearest(self._pixels.read(taps[0].reach, taps[1].reach)[plane], *taps)
+        values = nearest(self._bands([index], taps[0].reach, taps[1].reach)[0], *taps)
         if (beyond := outside(*taps)) is not None:
             values[beyond] = 0
         return values
@@ -110,17 +102,28 @@ class Layer:
     def _read(
         self, indexes: Sequence[int], rules: Sequence[Nodata], rows: range, columns: range
     ) -> tuple[Array, Mask | None]:
-        values = every = self._pixels.read(rows, columns)
-        if list(indexes) != self._indexes:
-            values = every[[self._indexes.index(index) for index in indexes]]
+        values = self._bands(indexes, rows, columns)
         missing = find_missing(values, rules)
         if missing is not None and values.dtype.kind == "f":
-            np.copyto(values, 0, where=missing)
+            values = _zeroed(values, missing)
         for index in self._alphas:
-            missing = union(missing, every[self._indexes.index(index)] == 0)
+            missing = union(missing, self._bands([index], rows, columns)[0] == 0)
         if self._mask:
-            missing = union(missing, self._mask.read(rows, columns)[0] == 0)
+            missing = union(missing, self._mask.read(range(1), rows, columns)[0] == 0)
         return values, missing
+
+    def _bands(self, indexes: Sequence[int], rows: range, columns: range) -> Array:
+        """[band, y, x] on the file's own grid."""
+        planes = [self._indexes.index(index) for index in indexes]
+        run = range(min(planes), max(planes) + 1)
+        values = self._pixels.read(run, rows, columns)
+        return values if planes == list(run) else values[np.subtract(planes, run.start)]
+
+
+def _zeroed(values: Array, where: Mask) -> Array:
+    values = np.require(values, requirements="W")  # A copy only if it is the cache's own.
+    np.copyto(values, 0, where=where)
+    return values
 
 
 def axes_of(file: Grid, base: Grid) -> tuple[Axis, Axis] | None:

@@ -59,6 +59,8 @@ def find_missing(values: Array, rules: Sequence[Nodata]) -> Mask | None:
     """Where any band of [band, y, x] has a nodata value, or no finite one."""
     missing = None
     for plane, rule in zip(values, rules, strict=True):
+        if plane.dtype.kind == "u" and max(rule.values) < 0:
+            continue
         # Most planes hold no such value, which their range shows at a fraction of the cost.
         low, high = float(plane.min()), float(plane.max())
         finite = -_LARGEST_VALUE < low <= high < _LARGEST_VALUE

@@ -17,7 +17,7 @@ _BANDS = "BLUE, GREEN, RED, NIR_NARROW, SWIR_1 and SWIR_2"
 def check_order(
     name: str, selection: Selection, sample: Sample, date: int, frame: Frame, room: Room
 ) -> None:
-    if not sample.values.size:
+    if not selection.counted or not sample.values.size:
         return
     values = sample.values[:, date].astype(np.float64)
     if len(selection.counted) == 12:
