@@ -19,9 +19,10 @@ from swath.cache import ProcessingCache
 from swath.config import Config, Limits, ModelConfig
 from swath.errors import AbortedError, InvalidInputError, NotFoundError, SetupError
 from swath.tensors import Tensors
+from swath.v1.assumption_pb2 import Assumption
 from swath.v1.infer_pb2 import InferRequest, InferResponse, Pooling
 from swath.v1.model_pb2 import ModelInfo
-from swath.v1.request_pb2 import Assumption, IOProcessorRequest
+from swath.v1.request_pb2 import IOProcessorRequest
 
 PREPROCESSORS = "swath.preprocessors"
 ENGINES = "swath.engines"

@@ -17,7 +17,6 @@ from swath.v1.archive_pb2 import (
 )
 from swath.v1.model_pb2 import ModelInfo
 from swath.v1.raster_pb2 import RasterPlan, TileContext
-from swath.v1.request_pb2 import Assumption
 from swath_preprocess.source_file import open_source
 
 
@@ -32,11 +31,7 @@ class RasterReplay:
             header = reader.read(ArchiveHeader)
             _check_fit(header, job.model, reader)
             plan, tile_count = _plan(job, header, reader)
-            assumptions = [
-                Assumption(subject=each.subject, value=each.value, reason=each.reason)
-                for each in header.decisions
-            ]
-            yield Plan(tile_count, plan, _warnings(header, job.model), assumptions)
+            yield Plan(tile_count, plan, _warnings(header, job.model), header.assumptions)
 
             pooling = map_pooling(plan, tile_count, job.model.raster)
             if encoded := header.format == ARCHIVE_FORMAT_PRECOMPUTED_EMBEDDING:

@@ -122,8 +122,7 @@ def _archive_plan(job: PreprocessJob, plan: Plan, kind: ArchiveFormat.ValueType)
         warnings=plan.warnings,
     )
     header.plan.ClearField("outputs")
-    for each in plan.assumptions:
-        header.decisions.add(subject=each.subject, value=each.value, reason=each.reason)
+    header.assumptions.extend(plan.assumptions)
     return replace(plan, details=header)
 
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from swath.v1 import assumption_pb2 as _assumption_pb2
 from swath.v1 import model_pb2 as _model_pb2
 from swath.v1 import raster_pb2 as _raster_pb2
 from swath.v1 import tensor_pb2 as _tensor_pb2
@@ -88,34 +89,6 @@ class ArchiveHeader(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class Decision(_message.Message):
-        """A decision about the scene, as in `Assumption`."""
-
-        DESCRIPTOR: _descriptor.Descriptor
-
-        SUBJECT_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        REASON_FIELD_NUMBER: _builtins.int
-        subject: _builtins.str
-        """What was decided."""
-        value: _builtins.str
-        """The decision."""
-        reason: _builtins.str
-        """The grounds."""
-        def __init__(
-            self,
-            *,
-            subject: _builtins.str = ...,
-            value: _builtins.str = ...,
-            reason: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "subject", b"subject", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     VERSION_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
@@ -123,7 +96,7 @@ class ArchiveHeader(_message.Message):
     ENCODER_FINGERPRINT_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
-    DECISIONS_FIELD_NUMBER: _builtins.int
+    ASSUMPTIONS_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """The version of the file's layout: 1."""
     format: Global___ArchiveFormat.ValueType
@@ -145,7 +118,7 @@ class ArchiveHeader(_message.Message):
         """What reading the scene gave warning of."""
 
     @_builtins.property
-    def decisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArchiveHeader.Decision]:
+    def assumptions(self) -> _containers.RepeatedCompositeFieldContainer[_assumption_pb2.Assumption]:
         """What reading the scene decided."""
 
     def __init__(
@@ -158,11 +131,11 @@ class ArchiveHeader(_message.Message):
         encoder_fingerprint: _builtins.str = ...,
         plan: _raster_pb2.RasterPlan | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
-        decisions: _abc.Iterable[Global___ArchiveHeader.Decision] | None = ...,
+        assumptions: _abc.Iterable[_assumption_pb2.Assumption] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "raster", b"raster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "encoder_fingerprint", b"encoder_fingerprint", "format", b"format", "model", b"model", "plan", b"plan", "raster", b"raster", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumptions", b"assumptions", "encoder_fingerprint", b"encoder_fingerprint", "format", b"format", "model", b"model", "plan", b"plan", "raster", b"raster", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

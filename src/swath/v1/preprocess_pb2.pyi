@@ -9,6 +9,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
+from swath.v1 import assumption_pb2 as _assumption_pb2
 from swath.v1 import infer_pb2 as _infer_pb2
 from swath.v1 import model_pb2 as _model_pb2
 from swath.v1 import request_pb2 as _request_pb2
@@ -265,7 +266,7 @@ class Plan(_message.Message):
         """For the response."""
 
     @_builtins.property
-    def assumptions(self) -> _containers.RepeatedCompositeFieldContainer[_request_pb2.Assumption]:
+    def assumptions(self) -> _containers.RepeatedCompositeFieldContainer[_assumption_pb2.Assumption]:
         """For the response."""
 
     def __init__(
@@ -274,7 +275,7 @@ class Plan(_message.Message):
         prompt_count: _builtins.int = ...,
         details: _any_pb2.Any | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
-        assumptions: _abc.Iterable[_request_pb2.Assumption] | None = ...,
+        assumptions: _abc.Iterable[_assumption_pb2.Assumption] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

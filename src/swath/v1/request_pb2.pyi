@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from swath.v1 import archive_pb2 as _archive_pb2
+from swath.v1 import assumption_pb2 as _assumption_pb2
 from swath.v1 import raster_pb2 as _raster_pb2
 from swath.v1 import tensor_pb2 as _tensor_pb2
 from swath.v1 import text_pb2 as _text_pb2
@@ -312,7 +313,7 @@ class IOProcessorResponse(_message.Message):
         """Reasons to doubt the result."""
 
     @_builtins.property
-    def assumptions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assumption]:
+    def assumptions(self) -> _containers.RepeatedCompositeFieldContainer[_assumption_pb2.Assumption]:
         """What was decided about the input, and on what grounds."""
 
     @_builtins.property
@@ -351,7 +352,7 @@ class IOProcessorResponse(_message.Message):
         processor: _builtins.str = ...,
         files: _abc.Mapping[_builtins.str, Global___ResultFile] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
-        assumptions: _abc.Iterable[Global___Assumption] | None = ...,
+        assumptions: _abc.Iterable[_assumption_pb2.Assumption] | None = ...,
         timings: Global___Timings | None = ...,
         inferred_prompts: _builtins.int = ...,
         raster: _raster_pb2.RasterResult | None = ...,
@@ -400,36 +401,6 @@ class ResultFile(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResultFile: _TypeAlias = ResultFile  # noqa: Y015
-
-@_typing.final
-class Assumption(_message.Message):
-    """One decision about the input."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    SUBJECT_FIELD_NUMBER: _builtins.int
-    VALUE_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    subject: _builtins.str
-    """What was decided, such as "scale"."""
-    value: _builtins.str
-    """The decision, such as "0.0001"."""
-    reason: _builtins.str
-    """The grounds, such as "integer pixels"."""
-    def __init__(
-        self,
-        *,
-        subject: _builtins.str = ...,
-        value: _builtins.str = ...,
-        reason: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "subject", b"subject", "value", b"value"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Assumption: _TypeAlias = Assumption  # noqa: Y015
 
 @_typing.final
 class Timings(_message.Message):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from swath.v1.request_pb2 import Assumption
+from swath.v1.assumption_pb2 import Assumption
 
 _LONGEST_LIST = 16
 _LONGEST_ITEM = 80

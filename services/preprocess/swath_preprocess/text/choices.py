@@ -16,8 +16,8 @@ from swath.prompt_updates import (
     update_prompt,
 )
 from swath.tensors import Array, encode
+from swath.v1.assumption_pb2 import Assumption
 from swath.v1.infer_pb2 import Pooling
-from swath.v1.request_pb2 import Assumption
 from swath.v1.text_pb2 import (
     IMAGE_FORMAT_PRECOMPUTED_EMBEDDING,
     IMAGE_FORMAT_PROCESSOR_OUTPUT,

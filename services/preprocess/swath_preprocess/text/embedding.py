@@ -9,8 +9,8 @@ from swath.config import Config
 from swath.errors import InvalidInputError
 from swath.plugins import Plan, PreprocessJob, Prompt
 from swath.tensors import Array, encode
+from swath.v1.assumption_pb2 import Assumption
 from swath.v1.infer_pb2 import Pooling
-from swath.v1.request_pb2 import Assumption
 from swath.v1.tensor_pb2 import Tensor
 from swath.v1.text_pb2 import TextPlan
 from swath_preprocess.text import limits
