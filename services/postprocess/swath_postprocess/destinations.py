@@ -23,8 +23,8 @@ class Destinations:
             raise InvalidInputError("each result file needs a destination of its own")
 
     def deliver(self, files: Mapping[str, Path]) -> dict[str, str]:
-        """Write the files that have a place, and say where each went."""
-        main = MAIN_FILE if MAIN_FILE in files else next(iter(files), MAIN_FILE)
+        """Write the files that have a place, and say where each went. The first is the main one."""
+        main = next(iter(files), MAIN_FILE)
         places = {main if name == MAIN_FILE else name: to for name, to in self._places.items()}
         if missing := sorted(places.keys() - files.keys()):
             raise InvalidInputError(

@@ -125,9 +125,7 @@ class CogWriter:
             if bottom < top + height or right < left + width:
                 self._unfinished.put((depth, top, left), block)
                 continue
-            # Copying a transposed view instead is several times slower, where bands are few.
-            interleaved = np.stack(list(block), axis=-1)
-            compressed = isal_zlib.compress(interleaved.data.cast("B"), 2)
+            compressed = _compress(block)
             level.offsets[top // side, left // side] = self._spool.tell()
             level.lengths[top // side, left // side] = len(compressed)
             self._spool.write(compressed)
@@ -159,3 +157,9 @@ class CogWriter:
             table[:, : len(self._colors)] = self._colors.T.astype("u2") * 257
             tags[tiff.COLOR_MAP] = table.ravel()
         return tags
+
+
+def _compress(block: Array) -> bytes:
+    # Copying a transposed view instead is several times slower, where bands are few.
+    interleaved = np.stack(list(block), axis=-1)
+    return isal_zlib.compress(interleaved.data.cast("B"), 2)

@@ -42,7 +42,7 @@ class Projector:
         self._mirrors = east_x * north_y < east_y * north_x
 
     def project(self, rings: Rings) -> Rings:
-        """Longitudes and latitudes, with shells anticlockwise as RFC 7946 asks.
+        """Rounded longitudes and latitudes, with shells anticlockwise as RFC 7946 asks.
 
         Each ring's first point is repeated at its end. Points are added where a straight line in
         degrees would stray from the pixels' edge.
@@ -61,7 +61,7 @@ class Projector:
         for start in range(0, len(pixels), _CHUNK_POINTS):
             stop = start + _CHUNK_POINTS
             part, count = self._dense(pixels[start : stop + 1].astype(float), is_edge[start:stop])
-            parts.append(part)
+            parts.append(part.round(self.decimals))
             counts.append(count)
         lengths = np.add.reduceat(np.concatenate(counts), bounds[:-1], dtype=np.intp)
         return Rings.of_lengths(np.concatenate(parts), lengths, rings.regions)

@@ -9,6 +9,7 @@ vertical edges between them follow from their ends.
 
 from array import array
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -34,8 +35,8 @@ class Rings:
     def of_lengths(cls, corners: Array, lengths: Array, regions: Array) -> Self:
         return cls(corners, np.concatenate([[0], np.cumsum(lengths)]), regions)
 
-    def ring(self, index: int) -> Array:
-        return self.corners[self.bounds[index] : self.bounds[index + 1]]
+    def split(self) -> list[Array]:
+        return [self.corners[start:stop] for start, stop in pairwise(self.bounds.tolist())]
 
     def following(self) -> Array:
         """The index of the corner after each one."""

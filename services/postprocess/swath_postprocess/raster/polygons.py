@@ -123,7 +123,7 @@ class Polygons:
     def _write(self, rings: Rings, class_of_region: Array) -> None:
         are_holes = rings.are_holes()
         rings = self._projector.project(rings)
-        texts = self._texts(rings.corners, rings.bounds)
+        outlines = rings.split()
         crossing = lonlat.crossing(rings).tolist()
         # Each region's shell, if it has closed, and then its holes.
         order = np.lexsort([are_holes, rings.regions])
@@ -138,9 +138,9 @@ class Polygons:
             strict=True,
         ):
             indexes = in_order[start:stop]
-            text = b",".join([texts[index] for index in indexes])
+            own = [outlines[index] for index in indexes]
             if is_open:
-                self._waiting[region].append(self._put_aside(text))
+                self._waiting[region].append(self._put_aside(own))
                 continue
             self._file.write(
                 b'%s{"type":"Feature","properties":{"class_id":%d,"class":%s,"pixels":%d,'
@@ -150,10 +150,9 @@ class Polygons:
             self._separator = b",\n"
             earlier = self._waiting.pop(region, [])
             if crossing[indexes[0]]:
-                shell, *holes = map(rings.ring, indexes)
-                self._write_cut(shell, holes, earlier)
+                self._write_cut(own[0], own[1:], earlier)
             else:
-                self._write_polygon(b'{"type":"Polygon","coordinates":[', text, earlier, b"]}}")
+                self._write_polygon(b'{"type":"Polygon","coordinates":[', own, earlier, b"]}}")
 
     def _write_cut(self, shell: Array, holes: list[Array], earlier: list[Place]) -> None:
         """Of very many holes, such as an ocean has, only those near the cut are loaded for it."""
@@ -171,38 +170,34 @@ class Polygons:
         far: dict[int, list[Place]] = defaultdict(list)
         for batch in () if is_small else batches(near=False):
             for index, inside in lonlat.by_part(parts, batch).items():
-                far[index].append(self._put_aside(self._text(inside)))
+                far[index].append(self._put_aside(inside))
         self._file.write(b'{"type":"MultiPolygon","coordinates":[')
         for index, part in enumerate(parts):
             opening = b",[" if index else b"["
-            self._write_polygon(opening, self._text(lonlat.rings_of(part)), far[index], b"]")
+            self._write_polygon(opening, lonlat.rings_of(part), far[index], b"]")
         self._file.write(b"]}}")
 
-    def _write_polygon(self, opening: bytes, text: bytes, earlier: list[Place], end: bytes) -> None:
-        self._file.writelines((opening, text))
+    def _write_polygon(
+        self, opening: bytes, rings: list[Array], earlier: list[Place], end: bytes
+    ) -> None:
+        self._file.writelines((opening, _text(rings)))
         for place in earlier:
             self._file.writelines((b",", self._fetch(place)))
         self._file.write(end)
 
-    def _put_aside(self, text: bytes) -> Place:
+    def _put_aside(self, holes: list[Array]) -> Place:
         start = self._holes.seek(0, os.SEEK_END)
-        self._holes_bytes = start + self._holes.write(text)
+        self._holes_bytes = start + self._holes.write(_text(holes))
         return start, self._holes_bytes
 
     def _fetch(self, place: Place) -> bytes:
         self._holes.seek(place[0])
         return self._holes.read(place[1] - place[0])
 
-    def _text(self, rings: list[Array]) -> bytes:
-        return b",".join(self._texts(np.concatenate(rings), np.cumsum([0, *map(len, rings)])))
 
-    def _texts(self, corners: Array, bounds: Array) -> list[bytes]:
-        """Each ring as a JSON array."""
-        corners = corners.round(self._projector.decimals)
-        return [
-            orjson.dumps(corners[start:stop], option=orjson.OPT_SERIALIZE_NUMPY)
-            for start, stop in itertools.pairwise(bounds.tolist())
-        ]
+def _text(rings: list[Array]) -> bytes:
+    """JSON arrays, with commas between them."""
+    return orjson.dumps(rings, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
 
 
 def _strips(rows: Array) -> list[Array]:
