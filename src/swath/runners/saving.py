@@ -31,6 +31,10 @@ class Saver:
             location = os.fspath(place)
             if is_url(location) or location.startswith(SERVER_PATH):
                 self.destinations[name] = plain_path(location)
+            elif "://" in location:
+                raise InvalidInputError(
+                    f"cannot write to {redact(location)!r}; give a path or an s3:// URL"
+                )
             else:
                 self._files[name] = PendingFile(Path(location))
             _spare_inputs(plain_path(location), name, inputs)
