@@ -9,13 +9,14 @@ import pytest
 
 from swath.config import ModelConfig
 from swath.errors import InvalidInputError
+from swath_infer.building import int8
 from swath_infer.building.gate import Gate, compare_maps, passes
 from swath_infer.building.samples import Sample, read_samples
 from swath_infer.building.variants import choose_variant
 from swath_infer.catalog import open_engine
 from swath_infer.engines import openvino_engine
 from swath_infer.manifest import MANIFEST, Accuracy, Variant, read_manifest
-from swath_infer.openvino_runtime import Graphs
+from swath_infer.openvino_runtime import Graphs, ov
 from swath_infer.probe import probe_error, score_error, write_probe
 from swath_infer.sources import locate
 from tests.infer.small_models import config, run, small, write_scene
@@ -141,6 +142,26 @@ def test_int8_runs_in_int8_and_stays_near_terratorch(name, precision, tmp_path):
     assert 1e-3 < error < 0.1
 
 
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_the_largest_int8_products_do_not_saturate(calibrated):
+    """Without VNNI, the products of two channels are added in 16 bits."""
+    ops = int8.ops
+    maps = ops.parameter([1, 64, 8, 8], np.float32)
+    mixed = ops.relu(maps)
+    for _ in range(2):  # The last layer stays float.
+        weight = np.full((64, 64, 1, 1), 1 / 64, np.float32)
+        mixed = ops.convolution(mixed, weight, [1, 1], [0, 0], [0, 0], [1, 1])
+    mixed.output(0).set_names({"scores"})
+    maps.output(0).set_names({"features"})
+    graph, ones = ov.Model([mixed], [maps]), {"features": np.ones((1, 64, 8, 8), np.float32)}
+    if calibrated:
+        int8.calibrated(graph, int8.measure_ranges(graph, [ones])[0])
+    else:
+        int8.per_token(graph)
+    assert "FakeQuantize" in [node.get_type_name() for node in graph.get_ops()]
+    np.testing.assert_allclose(ov.Core().compile_model(graph, "CPU")(ones)[0], 1, rtol=0.02)
+
+
 @pytest.mark.parametrize(("scenes", "calibrates"), [(12, False), (13, True)])
 def test_auto_keeps_float32_and_the_record_when_every_variant_fails(scenes, calibrates, tmp_path):
     model, folder = small("flood"), tmp_path / "built"
@@ -185,7 +206,7 @@ def test_only_calibrated_int8_needs_samples(tmp_path):
     assert [trial.verdict for trial in manifest.accuracy.trials] == ["not applied"]
 
 
-@pytest.mark.parametrize("fault", ["other arithmetic", "no bfloat16"])
+@pytest.mark.parametrize("fault", ["other arithmetic", "no bfloat16", "no VNNI"])
 def test_a_cpu_that_cannot_repeat_the_probe_serves_float32(fault, tmp_path, monkeypatch, caplog):
     model, folder = small("flood"), tmp_path / "built"
     manifest = with_variant(model.built, folder, "int8", synthetic_samples(model))
@@ -193,6 +214,10 @@ def test_a_cpu_that_cannot_repeat_the_probe_serves_float32(fault, tmp_path, monk
     if fault == "no bfloat16":
         fields["variant"]["float_type"] = "bf16"
         monkeypatch.setattr(openvino_engine, "has_bfloat16", lambda: False)
+    elif fault == "no VNNI":
+        assert manifest.variant.needs_vnni == openvino_engine.has_vnni()
+        fields["variant"]["needs_vnni"] = True
+        monkeypatch.setattr(openvino_engine, "has_vnni", lambda: False)
     else:  # Halving some int8 weights stands in for sums that saturate.
         graph = (folder / "head.xml").read_text()
         layer = max(re.findall(r'element_type="i8".*offset="(\d+)" size="(\d+)"', graph), key=size)

@@ -39,6 +39,10 @@ FORMAT = 1
 MANIFEST = "swath-model.json"
 WEIGHTS = "weights.safetensors"
 PROBE = "probe.npz"
+PARTS = ("encoder", "head")
+FILES = {MANIFEST, WEIGHTS, PROBE} | {
+    f"{part}.{suffix}" for part in PARTS for suffix in ("onnx", "xml", "bin")
+}
 FLOAT32 = "float32"
 
 Task = Literal["segmentation", "regression"]
@@ -100,6 +104,8 @@ class Variant(Record):
     graphs: Literal["onnx", "xml"] = "onnx"
     float_type: Literal["f32", "bf16"] = "f32"
     """The arithmetic of whatever is not int8."""
+    needs_vnni: bool = False
+    """Its int8 weights use their whole range, in which the sums of older CPUs saturate."""
     probe_error: float = 0
     """How far from float32 its scores for the probe were, on the CPU that built it."""
 

@@ -1,6 +1,7 @@
 """A built model's graphs, compiled for this CPU. All of Swath imports OpenVINO through here."""
 
 import contextlib
+import functools
 import logging
 import os
 import queue
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from swath.tensors import Array, Tensors
-from swath_infer.manifest import Variant, digest
+from swath_infer.manifest import PARTS, Variant, digest
 
 # Importing OpenVINO reports to an analytics service, unless this package is missing.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -23,15 +24,29 @@ import openvino as ov  # noqa: E402
 # Inference calls this, and its first call deadlocks if two threads make it at once.
 ov.Type.f32.to_dtype()
 
-__all__ = ["Graphs", "has_bfloat16", "ov"]
+__all__ = ["Graphs", "has_bfloat16", "has_vnni", "ov"]
 
 logger = logging.getLogger(__name__)
-
-PARTS = ("encoder", "head")
 
 
 def has_bfloat16() -> bool:
     return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+@functools.cache
+def has_vnni() -> bool:
+    """Whether int8 sums are exact, as with VNNI. Older CPUs add two channels' products in 16 bits.
+
+    OpenVINO does not report it, so this multiplies the largest inputs by the largest weights.
+    """
+    ops, ones = ov.opset13, np.ones((64, 64), np.float32)
+    values = ops.parameter(ones.shape, np.float32)
+    quantized = ops.fake_quantize(values, *np.float32([0, 1, 0, 1]), 256)
+    steps = ops.convert(ops.constant(np.full(ones.shape, 127, np.int8)), np.float32)
+    product = ops.matmul(quantized, ops.multiply(steps, ones[:, :1] / 127), False, True)
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    sums = ov.Core().compile_model(ov.Model([product], [values]), "CPU", settings)(ones)[0]
+    return np.allclose(sums, ones @ ones, rtol=0.01)
 
 
 class Graphs:

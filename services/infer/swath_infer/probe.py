@@ -10,8 +10,8 @@ from swath_infer.manifest import PROBE, Variant
 from swath_infer.openvino_runtime import Graphs
 
 _STEP_PX = 4
-# Another CPU rounds differently, which gives other errors of the same size. One whose int8 sums
-# saturate, as before VNNI, gives larger ones.
+# Another CPU rounds differently, which gives other errors of the same size. Sums that saturate
+# can stay under this too, hence `Variant.needs_vnni`.
 _ALLOWED_GROWTH = 1.5
 _ALLOWED_ERROR = 1e-4
 

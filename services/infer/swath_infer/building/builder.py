@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from swath.config import Config
-from swath.errors import InvalidInputError, SwathError
+from swath.errors import InvalidInputError
 from swath_infer.building.blueprint import Choices, read_blueprint
 from swath_infer.building.hub import HubModel
 from swath_infer.building.precisions import check_precision
 from swath_infer.building.terratorch_folder import pick_checkpoint, read_config
-from swath_infer.manifest import MANIFEST, Blueprint, Manifest, is_built, read_manifest
+from swath_infer.manifest import FILES, MANIFEST, Blueprint, Manifest, is_built
 from swath_infer.sources import Report, locate, report_to_stderr, require_terratorch
 
 
@@ -111,13 +111,10 @@ def _whole_or_not_at_all(output: Path) -> Iterator[Path]:
 
 
 def _check_replaceable(target: Path) -> None:
-    """Only an empty folder or an earlier build, with nothing added to it, is replaced."""
+    """Only an empty folder or an earlier build, damaged or not, with nothing added, is replaced."""
     if not target.exists():
         return
-    try:
-        ours = {MANIFEST, *read_manifest(target).file_bytes}
-    except SwathError:
-        ours = set()
+    ours = FILES if is_built(target) else set()
     if not target.is_dir() or not {path.name for path in target.iterdir()} <= ours:
         raise InvalidInputError(
             f"{str(target)!r} holds something other than a built model; give -o a new folder"

@@ -5,6 +5,8 @@ Weights get a scale for each output channel either way. What differs is the rang
 which costs a little and is not thrown by the huge activations of a few tokens in a pretrained ViT.
 
 OpenVINO runs a layer in int8 when its input is a FakeQuantize and its weights are scaled int8.
+NNCF writes the same form, but its quantizer has only fixed ranges for inputs, and with those a
+pretrained ViT failed the gate (97.7% of pixels).
 """
 
 from collections.abc import Iterable
@@ -15,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from swath.tensors import Array, Tensors
-from swath_infer.openvino_runtime import ov
+from swath_infer.openvino_runtime import has_vnni, ov
 
 # isort: split
 # Only now, since the line above switches telemetry off.
@@ -63,7 +65,15 @@ class _Layer:
 
     def in_int8(self, quantized_input: Any, weight: Array) -> tuple[Any, Array]:
         """The layer on another input with `weight` rounded, and what it was rounded to."""
-        scale = self.along(self.largest(weight, self.output_axis) / 127, self.output_axis)
+        reach = self.largest(weight, self.output_axis)
+        if not has_vnni():
+            # 255 times two neighbouring weights fits 16 bits if they add up to 128 at most.
+            # Halving every weight would do too, but flood-tiny then fails the gate.
+            pairs = np.add.reduceat(
+                weight, range(0, weight.shape[self.input_axis], 2), self.input_axis
+            )
+            reach = np.maximum(reach, self.largest(pairs, self.output_axis))
+        scale = self.along(reach / 127, self.output_axis)
         steps = np.rint(weight / scale)
         scaled = ops.multiply(ops.convert(ops.constant(steps.astype(np.int8)), np.float32), scale)
         if self.is_linear:
@@ -118,6 +128,9 @@ def _follows_norm(node: Any) -> bool:
 
 
 def _query_key_products(graph: Any) -> list[Any]:
+    """None without VNNI: their sums would saturate, and neither side is a weight to scale."""
+    if not has_vnni():
+        return []
     products = []
     for node in graph.get_ordered_ops():
         if node.get_type_name() == "Softmax":

@@ -11,8 +11,8 @@ from swath.tensors import Tensors
 from swath_infer.building import int8
 from swath_infer.building.gate import Gate
 from swath_infer.building.precisions import AUTO, RECIPES, Recipe
-from swath_infer.manifest import FLOAT32, Trial, Variant
-from swath_infer.openvino_runtime import PARTS, Graphs, ov
+from swath_infer.manifest import FLOAT32, PARTS, Trial, Variant
+from swath_infer.openvino_runtime import Graphs, has_vnni, ov
 from swath_infer.probe import probe_error
 from swath_infer.sources import Report
 
@@ -79,6 +79,7 @@ class _Workshop:
             precision=precision,
             graphs="xml" if recipe.int8 else "onnx",
             float_type=recipe.float_type,
+            needs_vnni=bool(recipe.int8) and has_vnni(),
         )
         graphs = Graphs(self.graphs_folder(recipe), variant, threads=usable_cores())
         error = probe_error(self._folder, graphs)

@@ -10,7 +10,7 @@ from swath.config import Config, ModelConfig
 from swath_infer.engines.graph_engine import GraphEngine
 from swath_infer.engines.options import EngineOptions, read_options
 from swath_infer.manifest import FLOAT32, WEIGHTS, Variant, digest, read_manifest
-from swath_infer.openvino_runtime import Graphs, has_bfloat16
+from swath_infer.openvino_runtime import Graphs, has_bfloat16, has_vnni
 from swath_infer.probe import passes_probe
 from swath_infer.sources import built_folder
 
@@ -45,6 +45,8 @@ class OpenVinoEngine(GraphEngine):
     def _start(self, name: str, folder: Path, variant: Variant) -> tuple[Graphs, str]:
         if variant.float_type == "bf16" and not has_bfloat16():
             problem = "has no bfloat16"
+        elif variant.needs_vnni and not has_vnni():
+            problem = "has no VNNI"
         else:
             graphs = Graphs(
                 folder, variant, threads=self._threads, streams=self.streams, cache=self._cache
