@@ -10,7 +10,9 @@ import rasterio.warp
 import swath
 from swath.errors import InvalidInputError, SetupError
 from swath.scores import best_classes
-from swath.v1.infer_pb2 import Pooling
+from swath.tensors import decode_all, encode_all
+from swath.v1.infer_pb2 import InferRequest, Pooling
+from swath_infer.execution import answer
 from swath_infer.probe import score_error
 from tests.infer.small_models import config, run, small, write_scene
 
@@ -100,13 +102,15 @@ def test_scores_that_are_not_finite_are_never_a_class(engine_of):
     for name in ("flood", "burn-scars"):
         with pytest.raises(InvalidInputError, match="not finite"):
             run(engine_of(name), prompt, "classes")
+    with pytest.raises(InvalidInputError, match="not finite"):
+        run(engine_of("flood"), prompt, "features")
 
 
 def test_a_regression_model_has_no_classes(engine_of):
     info = engine_of("biomass").info
     assert (info.default_processor, info.raster.variables) == ("regression", ["value"])
     with pytest.raises(InvalidInputError, match="no task 'classes'"):
-        run(engine_of("biomass"), small("biomass").prompt(), "classes")
+        raise answer(engine_of("biomass"), [InferRequest(pooling=Pooling(task="classes"))])[0]
 
 
 def test_ties_go_to_the_first_class():
@@ -137,6 +141,34 @@ def test_half_precision_stays_close_even_with_dates(precision, most):
     expected = model.expected(model.pixels() * 1e-4, temporal_coords=[DATES], location_coords=PLACE)
     assert 1e-5 < score_error(run(engine, model.prompt(**COORDS)), expected) < most
     assert engine.info.precision == precision
+
+
+def test_dates_and_places_stay_float32_under_a_gpus_autocast(monkeypatch):
+    """A GPU's autocast halves `einsum`, and the CPU's does not."""
+    engine = small("crops").engine("torch", device="cpu", precision="float16")
+    import torch
+
+    halved, einsum = [], torch.einsum
+
+    def watched(*arguments):
+        halved.append(torch.is_autocast_enabled("cpu"))
+        return einsum(*arguments)
+
+    monkeypatch.setattr(torch, "einsum", watched)
+    run(engine, small("crops").prompt(**COORDS))
+    assert halved == [False] * 4  # Year, day, latitude and longitude.
+
+
+def test_scores_with_edge_px_come_back_as_classes_and_edges(engine_of):
+    prompt = small("flood").prompt()
+    request = InferRequest(pooling=Pooling(task="scores", edge_px=8))
+    encode_all(prompt, request.tensors)
+    output = decode_all(answer(engine_of("flood"), [request])[0].tensors)
+    scores = run(engine_of("flood"), prompt)
+    sides = {"left": np.s_[:, :, :8], "right": np.s_[:, :, -8:]}
+    sides |= {"top": np.s_[:, :8], "bottom": np.s_[:, -8:]}
+    expected = {name: scores[side] for name, side in sides.items()}
+    np.testing.assert_equal(output, expected | {"classes": scores.argmax(axis=0)})
 
 
 def test_compiling_makes_whole_graphs_at_start_up_and_pads_batches_to_them(monkeypatch):

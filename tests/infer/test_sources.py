@@ -118,7 +118,7 @@ def test_a_bad_config_is_refused_before_the_checkpoint_is_downloaded(hub, tmp_pa
 
 def test_without_the_extra_nothing_is_downloaded(hub, monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(SetupError, match=r"swath\[terratorch\].*flood-tiny"):
+    with pytest.raises(SetupError, match=r"pip install '\.\[terratorch\]'.*flood-tiny"):
         open_engine("flood", ModelConfig(), Config(cache_dir=tmp_path))
     assert hub.asked == []
 
@@ -158,6 +158,7 @@ def test_a_build_replaces_an_earlier_one_but_never_the_users_files(tmp_path):
     (output / "notes.txt").write_text("mine")
     assert "give -o a new folder" in str(CliRunner().invoke(app, arguments).exception)
     (output / "notes.txt").unlink()
+    (output / WEIGHTS).write_bytes(b"cut short")  # Opening this says to build it again.
     printed = CliRunner().invoke(app, [*arguments, "--classes", "tonnes"]).output
     assert "tonnes" in printed and "a regression model has none" in printed
     assert list(tmp_path.iterdir()) == [output]

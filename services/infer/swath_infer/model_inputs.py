@@ -1,4 +1,4 @@
-"""From a prompt to what a built model's graphs take, and from their scores to an output."""
+"""From a prompt to what a built model's graphs take."""
 
 from dataclasses import dataclass
 from typing import Self

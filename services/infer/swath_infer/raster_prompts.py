@@ -4,8 +4,7 @@ import numpy as np
 
 from swath.errors import InvalidInputError
 from swath.tensors import Array, Mask, Tensors, unpack_mask
-from swath.v1.infer_pb2 import Pooling
-from swath.v1.model_pb2 import ModelInfo, RasterModel, TensorSpec
+from swath.v1.model_pb2 import RasterModel, TensorSpec
 from swath.v1.tensor_pb2 import DATA_TYPE_UINT8
 
 
@@ -33,13 +32,6 @@ def input_specs(raster: RasterModel, feature_shape: tuple[int, ...] = ()) -> lis
     if feature_shape:
         specs.append(TensorSpec(name="features", shape=feature_shape, optional=True))
     return specs
-
-
-def check_task(info: ModelInfo, pooling: Pooling) -> None:
-    if pooling.task not in info.tasks:
-        raise InvalidInputError(
-            f"model {info.name!r} has no task {pooling.task!r}; it has {', '.join(info.tasks)}"
-        )
 
 
 def scale_and_offset(prompt: Tensors) -> tuple[Array, Array]:

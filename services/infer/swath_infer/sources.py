@@ -56,7 +56,7 @@ def locate(source: str) -> Path | str:
 
 def require_terratorch(purpose: str) -> None:
     if not all(importlib.util.find_spec(module) for module in _EXTRA_MODULES):
-        raise SetupError(f"{purpose} needs the terratorch extra: install swath[terratorch]")
+        raise SetupError(f"{purpose} needs Swath's terratorch extra: pip install '.[terratorch]'")
 
 
 def cached_build(origin: Path | str, config: Config) -> Path:
@@ -65,7 +65,7 @@ def cached_build(origin: Path | str, config: Config) -> Path:
         return config.cache_dir / "models" / f"{origin.split('/')[1]}-{digest(FORMAT, origin)[:12]}"
     folder = origin.resolve() if origin.is_dir() else origin.resolve().parent
     suffixes = (*CONFIG_SUFFIXES, *CHECKPOINT_SUFFIXES)
-    files = [*(p for p in folder.glob("*") if p.suffix in suffixes), *folder.glob("examples/*")]
+    files = [*(p for p in folder.glob("*") if p.suffix in suffixes), *folder.glob("examples/**/*")]
     files = sorted(path for path in files if path.is_file())
     state = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     key = digest(FORMAT, str(origin.resolve()), state)
@@ -86,7 +86,7 @@ def built_folder(source: str, config: Config, report: Report = report_to_stderr)
         if source in PUBLISHED:
             hint = f"or try --model {FLOOD_TINY}, a small demonstration model that ships with Swath"
         elif isinstance(origin, str) and not importlib.util.find_spec("huggingface_hub"):
-            hint = "a text or image+text model needs swath[transformers] instead"
+            hint = "a text or image+text model needs '.[transformers]' instead"
         else:
             raise
         raise type(error)(f"{error.message}; {hint}") from None

@@ -5,14 +5,16 @@ comes back. On a GPU two threads each have a CUDA stream and copy through pinned
 batch's copies overlap the other's arithmetic.
 """
 
+import functools
 import queue
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
+from terratorch.models.backbones.prithvi_mae import LocationEncoder, TemporalEncoder
 from torch import Tensor, nn
 
 from swath.errors import SetupError
@@ -57,12 +59,14 @@ class TorchRuntime:
         for module in model.modules():
             if isinstance(module, nn.Linear | nn.Conv2d | nn.Conv3d | nn.ConvTranspose2d):
                 module.to(self._dtype)
+            elif isinstance(module, TemporalEncoder | LocationEncoder):
+                module.forward = functools.partial(_without_autocast, module.forward)
         model.to(self._device)
         if self._on_gpu:
             torch.cuda.synchronize(self._device)
-        self._idle: queue.SimpleQueue[torch.cuda.Stream | None] = queue.SimpleQueue()
-        for _ in range(self.streams):
-            self._idle.put(torch.cuda.Stream(self._device) if self._on_gpu else None)  # type: ignore[no-untyped-call]
+            self._idle: queue.SimpleQueue[torch.cuda.Stream] = queue.SimpleQueue()
+            for _ in range(self.streams):
+                self._idle.put(torch.cuda.Stream(self._device))  # type: ignore[no-untyped-call]
 
         self._encoder: Callable[..., Tensor] = encoder
         self._head: Callable[..., Tensor] = head
@@ -87,7 +91,12 @@ class TorchRuntime:
 
     def run(self, task: str, items: Sequence[Tile | Array]) -> tuple[Array, bool]:
         """A batch's outputs, from tiles or their features, and whether all of it was finite."""
-        with self._stream():
+        halved = self._dtype != torch.float32
+        with (
+            self._stream() if self._on_gpu else nullcontext(),
+            torch.no_grad(),
+            torch.autocast(self._device.type, self._dtype if halved else None, enabled=halved),
+        ):
             tiles = [item for item in items if isinstance(item, Tile)]
             encoded = iter(self._encode(tiles) if tiles else ())
             levels = [next(encoded) if isinstance(i, Tile) else self._upload(i) for i in items]
@@ -111,17 +120,12 @@ class TorchRuntime:
 
     @contextmanager
     def _stream(self) -> Iterator[None]:
-        """Work on the device, all of which has finished on leaving."""
+        """Work on the GPU, all of which has finished on leaving."""
         stream = self._idle.get()
-        halved = self._dtype != torch.float32
         try:
-            with (
-                torch.no_grad(),
-                torch.cuda.stream(stream),
-                torch.autocast(self._device.type, self._dtype if halved else None, enabled=halved),
-            ):
+            # A thread starts on GPU 0, and leaving the stream alone would make a context there.
+            with torch.cuda.device(stream.device), torch.cuda.stream(stream):
                 yield
-            if stream is not None:
                 stream.synchronize()
         finally:
             self._idle.put(stream)
@@ -150,6 +154,12 @@ class TorchRuntime:
         staged = torch.empty(array.shape, dtype=dtype, pin_memory=self._on_gpu)
         np.copyto(staged.numpy(), array)
         return staged.to(self._device, non_blocking=True)
+
+
+def _without_autocast(forward: Callable[..., Tensor], coords: Tensor, *others: int) -> Tensor:
+    """On a GPU autocast halves `einsum`, which would put the sine of a year out by up to 0.6."""
+    with torch.autocast(coords.device.type, enabled=False):
+        return forward(coords, *others)
 
 
 def _find_device(name: str) -> torch.device:

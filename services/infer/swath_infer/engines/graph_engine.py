@@ -12,7 +12,6 @@ from swath.v1.infer_pb2 import Pooling
 from swath.v1.model_pb2 import ModelInfo
 from swath_infer.manifest import Imagery
 from swath_infer.model_inputs import Tile, given_features, not_finite
-from swath_infer.raster_prompts import check_task
 
 
 class ModelGraphs(Protocol):
@@ -32,7 +31,6 @@ class GraphEngine(Engine):
         self._graphs = graphs
 
     def run(self, pooling: Pooling, batch: Sequence[Tensors]) -> Sequence[Tensors]:
-        check_task(self.info, pooling)
         return [{pooling.task: self._answer(pooling, prompt)} for prompt in batch]
 
     def _answer(self, pooling: Pooling, prompt: Tensors) -> Array:
@@ -42,12 +40,15 @@ class GraphEngine(Engine):
         else:
             inputs = {"features": features[None]}
         if pooling.task in ("features", "embedding"):
-            features = self._graphs.features(inputs) if features is None else features
+            features = self._finite(self._graphs.features(inputs)) if features is None else features
             return features if pooling.task == "features" else features[-1]
-        scores = self._graphs.scores(inputs)
-        if not np.isfinite(scores).all():
-            raise not_finite(self.info)
+        scores = self._finite(self._graphs.scores(inputs))
         return scores if pooling.task == "scores" else best_classes(scores)
+
+    def _finite(self, values: Array) -> Array:
+        if not np.isfinite(values).all():
+            raise not_finite(self.info)
+        return values
 
     def close(self) -> None:
         self.__dict__.pop("_graphs", None)

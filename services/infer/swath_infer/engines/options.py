@@ -14,7 +14,7 @@ class EngineOptions(Section):
     """The most cores that the engine keeps busy."""
 
 
-Options = TypeVar("Options", bound=EngineOptions)
+Options = TypeVar("Options", bound=Section)
 
 
 def read_options(schema: type[Options], name: str, model: ModelConfig) -> Options:

@@ -9,10 +9,10 @@ from swath.config import Config, ModelConfig
 from swath.plugins import Engine
 from swath.tensors import Array, Tensors
 from swath.v1.infer_pb2 import Pooling
+from swath_infer.dummy import dummy_prompts
 from swath_infer.engines.options import EngineOptions, read_options
 from swath_infer.manifest import read_manifest
 from swath_infer.model_inputs import Tile, given_features, not_finite
-from swath_infer.raster_prompts import check_task
 from swath_infer.sources import built_folder, require_terratorch
 
 
@@ -42,7 +42,6 @@ class TorchEngine(Engine):
         )
 
     def run(self, pooling: Pooling, batch: Sequence[Tensors]) -> Sequence[Tensors]:
-        check_task(self.info, pooling)
         items: list[Tile | Array] = []
         for prompt in batch:
             features = given_features(self.info, pooling, prompt)
@@ -54,6 +53,10 @@ class TorchEngine(Engine):
         if not finite:
             raise not_finite(self.info)
         return [{pooling.task: output} for output in outputs]
+
+    def dummy_prompts(self) -> list[tuple[Pooling, Tensors]]:
+        """Batches take the CUDA streams in turn, and each stream keeps memory of its own."""
+        return dummy_prompts(self.info) * self.streams
 
     def close(self) -> None:
         self.__dict__.pop("_runtime", None)

@@ -10,7 +10,7 @@ from swath.tensors import Array, Tensors
 from swath.v1.infer_pb2 import Pooling
 from swath.v1.model_pb2 import ModelInfo, RasterModel
 from swath_infer.engines.options import EngineOptions, read_options
-from swath_infer.raster_prompts import check_task, input_specs, nodata_mask, scale_and_offset
+from swath_infer.raster_prompts import input_specs, nodata_mask, scale_and_offset
 
 _BANDS = ("BLUE", "GREEN", "RED", "NIR_NARROW", "SWIR_1", "SWIR_2")
 _GREEN, _SWIR_1 = _BANDS.index("GREEN"), _BANDS.index("SWIR_1")
@@ -46,7 +46,6 @@ class WaterIndexEngine(Engine):
         )
 
     def run(self, pooling: Pooling, batch: Sequence[Tensors]) -> Sequence[Tensors]:
-        check_task(self.info, pooling)
         with np.errstate(over="ignore", invalid="ignore"):
             return [{pooling.task: _answer(pooling, prompt)} for prompt in batch]
 
