@@ -13,6 +13,7 @@ from swath.v1.raster_pb2 import RasterInput
 from swath.v1.request_pb2 import TensorInput
 from swath.v1.text_pb2 import TextInput
 from tests.noise import read_map, write_noise
+from tests.scenes import write_item, write_vrt
 from tests.served import WITH_DOUBLES, serve
 
 STAGES = ("preprocess", "infer", "postprocess")
@@ -194,6 +195,17 @@ def test_an_output_never_replaces_an_input_or_another_output(local, scene, tmp_p
             local.run(inputs, output)
     with pytest.raises(errors.InvalidInputError, match="a file of their own"):
         local.run(scene, tmp_path / "map.tif", probabilities=tmp_path / "map.tif")
+    assert scene.read_bytes() == before
+
+
+def test_an_output_never_replaces_a_file_that_the_input_links_to(local, scene, tmp_path):
+    before = scene.read_bytes()
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    write_vrt(elsewhere / "scene.vrt", scene)
+    write_item(elsewhere / "item.json", {"green": str(scene)})
+    for source in elsewhere.iterdir():
+        with pytest.raises(errors.InvalidInputError, match="would replace the input"):
+            local.run(source, scene)
     assert scene.read_bytes() == before
 
 

@@ -9,7 +9,7 @@ from swath.errors import InvalidInputError
 from swath.result_files import EXTRA_OUTPUTS, MAIN_FILE, PendingFile
 from swath.runners.options import Location
 from swath.runners.packing import SERVER_PATH, Input, plain_path
-from swath.sources.identity import files_read
+from swath.sources.identity import files_read, links_to
 from swath.v1.request_pb2 import IOProcessorResponse
 from swath.v1.stream_pb2 import ResultChunk
 
@@ -90,8 +90,8 @@ def _is_imagery_of(source: Path, output: Path) -> bool:
     files = files_read(source)
     if files is None:
         folder = source if source.is_dir() else source.parent
-        nearby = output.is_relative_to(folder.resolve())
-        return nearby and output.suffix.lower() in _RASTER_SUFFIXES and not is_our_raster(output)
+        is_foreign = output.suffix.lower() in _RASTER_SUFFIXES and not is_our_raster(output)
+        return is_foreign and (output.is_relative_to(folder.resolve()) or links_to(source, output))
     return any(output.samefile(file) for file in files) and not is_our_raster(output)
 
 

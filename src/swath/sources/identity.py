@@ -39,6 +39,20 @@ def identity(item: str | os.PathLike[str] | bytes) -> str | None:
     return None if not marks or None in marks else hashlib.sha256(repr(marks).encode()).hexdigest()
 
 
+def links_to(source: Path, file: Path) -> bool:
+    """Whether a VRT or a STAC item is known to be read from this file."""
+    try:
+        return _mark(file) in _marks(source, follow=True)
+    except (SwathError, OSError):
+        return False
+
+
+def _mark(file: Path) -> object:
+    # The change time moves even when a copy keeps the old modification time.
+    status = file.stat()
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
 def _marks(at: Path | str, *, follow: bool) -> list[object]:
     """What changes with each file of a source; None for a file that gives no such thing."""
     if isinstance(at, str):
@@ -47,11 +61,7 @@ def _marks(at: Path | str, *, follow: bool) -> list[object]:
         inside = folders.scene_files(at.name, folders.walk(at))
         return [at.name, *(mark for name in inside for mark in _marks(at / name, follow=False))]
     files = [at, *sidecars(at)] if at.exists() else []
-    # The change time moves even when a copy keeps the old modification time.
-    marks: list[object] = [
-        (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        for status in map(Path.stat, files)
-    ]
+    marks = [_mark(file) for file in files]
     kind = format_of(read_start(at, at.name)) if files else None
     if kind == "JSON" and follow:
         return marks + _asset_marks(read_item(at), at)
