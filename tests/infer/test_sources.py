@@ -182,6 +182,14 @@ def test_a_damaged_or_newer_folder_is_refused_and_an_added_field_is_not(tmp_path
         read_manifest(folder)
 
 
+@pytest.mark.parametrize("name", ["flood-tiny", "flood", "burn-scars", "crops"])
+def test_the_graphs_have_no_sequences_which_tensorrt_lacks(name):
+    onnx_ir = pytest.importorskip("onnx_ir")
+    folder = SHIPPED if name == "flood-tiny" else small(name).built
+    graphs = [onnx_ir.load(folder / f"{part}.onnx").graph for part in ("encoder", "head")]
+    assert not [node for graph in graphs for node in graph if "Sequence" in node.op_type]
+
+
 def test_show_states_flood_tinys_limits():
     assert "demonstration model" in CliRunner().invoke(app, ["show", "flood-tiny"]).output
     shown = json.loads(CliRunner().invoke(app, ["show", "water-index", "--json"]).output)

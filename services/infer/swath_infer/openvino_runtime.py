@@ -41,7 +41,7 @@ def has_vnni() -> bool:
     """
     ops, ones = ov.opset13, np.ones((64, 64), np.float32)
     values = ops.parameter(ones.shape, np.float32)
-    quantized = ops.fake_quantize(values, *np.float32([0, 1, 0, 1]), 256)
+    quantized = ops.fake_quantize(values, *np.array([0, 1, 0, 1], np.float32), 256)
     steps = ops.convert(ops.constant(np.full(ones.shape, 127, np.int8)), np.float32)
     product = ops.matmul(quantized, ops.multiply(steps, ones[:, :1] / 127), False, True)
     settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
