@@ -11,7 +11,7 @@ _BLOCK_PX = 512
 _CACHE_BYTES = 16 * 2**20
 
 
-def write_as_0_and_255(source: Path, target: Path) -> Path:
+def write_as_0_and_255(source: Path, target: Path, *, has_gaps: bool) -> Path:
     """Both values are classes, so missing pixels are marked by a mask band and not by nodata."""
     with (
         rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True, GDAL_CACHEMAX=_CACHE_BYTES),
@@ -33,5 +33,6 @@ def write_as_0_and_255(source: Path, target: Path) -> Path:
         for _, window in mask.block_windows():
             ids = classes.read(1, window=window)
             mask.write((ids == 1) * np.uint8(255), 1, window=window)
-            mask.write_mask(ids != classes.nodata, window=window)
+            if has_gaps:
+                mask.write_mask(ids != classes.nodata, window=window)
     return target

@@ -65,7 +65,8 @@ class SceneExchange:
         if not response.HasField("raster"):
             raise InvalidInputError(f"the processor {response.processor!r} makes no map")
         if len(response.raster.classes) == 2:
-            path = write_as_0_and_255(path, path.with_name("mask.tif"))
+            has_gaps = bool(response.raster.nodata.pixels or response.raster.unobserved.pixels)
+            path = write_as_0_and_255(path, path.with_name("mask.tif"), has_gaps=has_gaps)
         label = f"pooling-{response.request_id}"
         data = {
             "data_format": "path" if self._file else "b64_json",
