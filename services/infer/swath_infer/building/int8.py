@@ -75,13 +75,28 @@ class _Layer:
             reach = np.maximum(reach, self.largest(pairs, self.output_axis))
         scale = self.along(reach / 127, self.output_axis)
         steps = np.rint(weight / scale)
-        scaled = ops.multiply(ops.convert(ops.constant(steps.astype(np.int8)), np.float32), scale)
         if self.is_linear:
-            return ops.matmul(quantized_input, scaled, False, True), steps * scale
+            return _linear(quantized_input, steps, scale), steps * scale
         attributes = self.node.get_attributes()
         factory = NodeFactory("opset13")
-        inputs = [quantized_input.output(0), scaled.output(0)]
+        inputs = [quantized_input.output(0), _scaled(steps, scale).output(0)]
         return factory.create(self.node.get_type_name(), inputs, attributes), steps * scale
+
+
+def _scaled(steps: Array, scale: Array) -> Any:
+    return ops.multiply(ops.convert(ops.constant(steps.astype(np.int8)), np.float32), scale)
+
+
+def _linear(tokens: Any, steps: Array, scale: Array) -> Any:
+    if has_vnni():
+        return ops.matmul(tokens, _scaled(steps, scale), False, True)
+    # Without VNNI, OpenVINO's int8 matrix product is no faster than float32, and its convolution is
+    # twice as fast. It keeps channels last, so these transposes move nothing.
+    *leading, width = tokens.shape
+    row = ops.transpose(ops.reshape(tokens, [1, 1, -1, width], False), [0, 3, 1, 2])
+    kernel = _scaled(steps[..., None, None], scale[..., None, None])
+    product = ops.convolution(row, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+    return ops.reshape(ops.transpose(product, [0, 2, 3, 1]), [*leading, len(steps)], False)
 
 
 def read_graph(path: Path) -> Any:
