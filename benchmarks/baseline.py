@@ -8,7 +8,6 @@ import asyncio
 import functools
 import multiprocessing
 import os
-import resource
 import sys
 import tempfile
 import time
@@ -18,6 +17,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
+
+import psutil
+
+from benchmarks.usage import peak_bytes
 
 _TRANSFORM = [{"class_path": "albumentations.pytorch.ToTensorV2"}]
 
@@ -48,8 +51,7 @@ class Baseline:
         return self._process.submit(_rate, self._setup, scenes, at_once).result()
 
     def peak_bytes(self) -> int:
-        usage = self._process.submit(resource.getrusage, resource.RUSAGE_SELF).result()
-        return usage.ru_maxrss * 1024
+        return peak_bytes([psutil.Process(self._process.submit(os.getpid).result())])
 
 
 def _rate(setup: tuple[Any, ...], scenes: Sequence[Path], at_once: int) -> float:
