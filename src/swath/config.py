@@ -132,6 +132,8 @@ class Stages(Section):
     tls: ClientTls | None = None
     token: Token | None = None
     """The bearer token to send to the stages; by default, `server.token`."""
+    shared_scratch: bool = False
+    """Preprocess has the gateway's own `scratch_dir`, so an upload need not be sent on to it."""
     preprocess: StageConfig = StageConfig()
     infer: StageConfig = StageConfig()
     postprocess: StageConfig = StageConfig()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from swath.errors import SetupError
 
-_PREFIX = "swath-job-"
+PREFIX = "swath-job-"
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def scratch_folder(root: Path) -> Iterator[Path]:
     """An empty private folder. It is locked while in use, which is how `sweep` knows."""
     while True:
         try:
-            folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=root))
+            folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=root))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EROFS):
                 raise SetupError(f"scratch_dir {str(root)!r}: {error.strerror}") from None
@@ -36,7 +36,7 @@ def scratch_folder(root: Path) -> Iterator[Path]:
 
 def sweep(root: Path) -> None:
     """Remove the folders that killed processes have left."""
-    for folder in root.glob(f"{_PREFIX}*"):
+    for folder in root.glob(f"{PREFIX}*"):
         with suppress(OSError), _lock(folder) as locked:
             if locked and folder.stat().st_uid == os.getuid():
                 shutil.rmtree(folder)

@@ -1,6 +1,8 @@
 """Uploaded files: sent in chunks, and spooled to disk under a quota."""
 
 import asyncio
+import re
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
@@ -10,9 +12,9 @@ from typing import TypeAlias, TypeVar
 
 from swath.concurrency import finish
 from swath.config import Config
-from swath.errors import ExhaustedError, InvalidInputError, LimitError
+from swath.errors import ExhaustedError, InvalidInputError, LimitError, SetupError
 from swath.rpc import CHUNK_BYTES
-from swath.scratch import scratch_folder
+from swath.scratch import PREFIX, scratch_folder
 from swath.v1.gateway_pb2 import ProcessStreamRequest
 from swath.v1.preprocess_pb2 import PrepareRequest
 from swath.v1.request_pb2 import IOProcessorRequest
@@ -22,11 +24,19 @@ T = TypeVar("T")
 
 # Up to this much, the disk costs the event loop less time than handing the work to a thread would.
 _CHIP_BYTES = 8 * 2**20
+# No one can guess such a name, or list its folder. So whoever knows it may read the file.
+_SPOOLED = re.compile(rf"{PREFIX}\w+/[0-9a-f]{{32}}\.upload")
 
 
 def is_small(request: IOProcessorRequest, uploads: Sequence[Path]) -> bool:
     """Whether a job is better off without a stream. A scene can be huge, whatever its request."""
     return not uploads and request.HasField("text") and request.ByteSize() <= CHUNK_BYTES
+
+
+def spooled_names(uploads: Sequence[Path]) -> list[str]:
+    """What `Spool.find` takes; none unless a spool holds them all."""
+    names = [f"{path.parent.name}/{path.name}" for path in uploads]
+    return names if all(map(_SPOOLED.fullmatch, names)) else []
 
 
 async def send_uploads(
@@ -63,7 +73,7 @@ def _open(path: Path) -> BufferedReader:
 
 
 class Spool:
-    """The uploads that one process holds. Files are named by number, never by the client."""
+    """The uploads that one process holds. Files are never named by the client."""
 
     def __init__(self, config: Config) -> None:
         self._root = config.scratch_dir
@@ -89,7 +99,7 @@ class Spool:
                 size += len(data)
                 self._held_bytes += len(data)
                 if number == len(paths):
-                    paths.append(folder / str(number))
+                    paths.append(folder / f"{secrets.token_hex(16)}.upload")
                     paths[-1].touch()
                 await _on_disk(size, partial(_append, paths[-1], data))
             yield paths
@@ -98,6 +108,14 @@ class Spool:
             if size > _CHIP_BYTES:  # Removing gigabytes takes a while.
                 await finish(asyncio.ensure_future(asyncio.to_thread(cleanup.close)))
             cleanup.close()
+
+    def find(self, names: Sequence[str]) -> list[Path]:
+        """Uploads that another process holds in the same `scratch_dir`."""
+        if not all(_SPOOLED.fullmatch(name) and (self._root / name).is_file() for name in names):
+            raise SetupError(
+                "stages.shared_scratch is set, but an upload is not in scratch_dir here"
+            )
+        return [self._root / name for name in names]
 
     def _check(self, number: int, count: int, job_bytes: int, new_bytes: int) -> None:
         limits = self._limits

@@ -67,7 +67,10 @@ class _Supervisor:
             name: StageConfig(address=(f"{_LOOPBACK}:{port.result()}",))
             for name, port in starting.items()
         }
-        stages = config.stages.model_copy(update={"token": token, **addresses})
+        is_shared = config.stages.shared_scratch or "preprocess" in own
+        stages = config.stages.model_copy(
+            update={"token": token, "shared_scratch": is_shared, **addresses}
+        )
         await self._start("gateway", config.model_copy(update={"stages": stages}))
 
     def _stage_config(self, name: str, token: SecretStr | None) -> Config:

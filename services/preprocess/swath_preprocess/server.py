@@ -49,8 +49,9 @@ class PreprocessService(Service):
             first = await call.read(PrepareRequest)
             if not first.HasField("start"):
                 raise InvalidInputError("the stream's first message must be `start`")
-            async with self._spool.receive(lambda: call.read(PrepareRequest)) as uploads:
+            async with self._spool.receive(lambda: call.read(PrepareRequest)) as sent:
                 call.idle_seconds = self.job_idle_seconds
+                uploads = sent or self._spool.find(first.start.spooled_uploads)
                 await self._stage.prepare(first.start, uploads, call.write)
 
     async def _prepare_whole(self, call: Call) -> PrepareWholeResponse:

@@ -9,7 +9,7 @@ from swath.calling.replicas import ReplicaPool
 from swath.concurrency import task_group
 from swath.config import Config
 from swath.stages import Send
-from swath.uploads import is_small, send_uploads
+from swath.uploads import is_small, send_uploads, spooled_names
 from swath.v1.infer_pb2 import (
     DescribeModelsRequest,
     DescribeModelsResponse,
@@ -45,7 +45,7 @@ class _Remote:
     def __init__(self, config: Config) -> None:
         stages = config.stages
         peer = Peer(self.stage, stages.tls, stages.token or config.server.token)
-        self._limits = config.limits
+        self._config = config
         self._replicas = ReplicaPool(peer, getattr(stages, self.stage).address, config.limits)
 
     async def start(self) -> None:
@@ -69,9 +69,11 @@ class RemotePreprocess(_Remote):
         async with self._replicas.stream("/swath.v1.Preprocess/Prepare", PrepareResponse) as stream:
             first = PrepareRequest()
             first.start.CopyFrom(start)
+            spooled = spooled_names(uploads) if self._config.stages.shared_scratch else []
+            first.start.spooled_uploads.extend(spooled)
             await stream.write(first)
             del first
-            await send_uploads(uploads, PrepareRequest, stream.write)
+            await send_uploads(() if spooled else uploads, PrepareRequest, stream.write)
             while not (message := await stream.read()).HasField("end"):
                 await send(message)
         await send(message)
@@ -111,7 +113,7 @@ class RemoteInfer(_Remote):
 
     async def infer(self, request: InferRequest) -> InferResponse:
         return await self._replicas.unary(
-            "/swath.v1.Infer/Infer", request, InferResponse, self._limits.prompt_seconds
+            "/swath.v1.Infer/Infer", request, InferResponse, self._config.limits.prompt_seconds
         )
 
 

@@ -177,6 +177,7 @@ class PrepareStart(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     PREPROCESSOR_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    SPOOLED_UPLOADS_FIELD_NUMBER: _builtins.int
     preprocessor: _builtins.str
     """The plugin to run, from the group `swath.preprocessors`."""
     @_builtins.property
@@ -191,6 +192,12 @@ class PrepareStart(_message.Message):
     def options(self) -> _struct_pb2.Struct:
         """The processor's options in the config."""
 
+    @_builtins.property
+    def spooled_uploads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In place of chunks, where `stages.shared_scratch` is set: the uploads that the gateway has
+        spooled, as paths within `scratch_dir`.
+        """
+
     def __init__(
         self,
         *,
@@ -198,10 +205,11 @@ class PrepareStart(_message.Message):
         model: _model_pb2.ModelInfo | None = ...,
         preprocessor: _builtins.str = ...,
         options: _struct_pb2.Struct | None = ...,
+        spooled_uploads: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "options", b"options", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "options", b"options", "preprocessor", b"preprocessor", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "options", b"options", "preprocessor", b"preprocessor", "request", b"request", "spooled_uploads", b"spooled_uploads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
