@@ -30,7 +30,7 @@ from benchmarks.usage import cpu_seconds, peak_bytes
 from swath.v1.gateway_pb2_grpc import GatewayStub
 from swath.v1.raster_pb2 import RasterInput, Source
 from swath.v1.request_pb2 import IOProcessorRequest
-from tests.served import Service, run_swath, serve
+from tests.served import Service, addresses_of, run_swath, serve
 
 ChipCall = Callable[[Path], Awaitable[int]]
 
@@ -113,6 +113,8 @@ def data(work: Path, scratch: Path) -> None:
     with (
         Baseline(scenes.mosaic(work, 512)) as baseline,
         _served(scratch, "water-index", work) as server,
+        Service(scratch, "preprocess", NO_CACHE) as preprocess,
+        serve(scratch, config={"stages": addresses_of(preprocess=[preprocess])}) as apart,
     ):
         through, striped = ("--server", server.address), scenes.mosaic(work, striped=True)
         jobs = {
@@ -130,6 +132,8 @@ def data(work: Path, scratch: Path) -> None:
             spent = (cpu_seconds(child) - at for child, at in zip(children, before, strict=True))
             each = " + ".join(f"{1000 * seconds / tiles:.1f}" for seconds in spent)
             print(f"  {label:<46}{each}; {_memory(server)}", flush=True)
+        sent_on = ("--server", apart.address, "--overlap", 0)
+        jobs["uploaded, and sent on to preprocess"] = command(scene, *sent_on)
         jobs["swath run, in one process"] = command(scene, "--model", "water-index", "--overlap", 0)
         timed = {label: _timed(job) for label, job in jobs.items()}
         _compare({"baseline": lambda: baseline.rate([scene]), **timed}, rounds=3)
