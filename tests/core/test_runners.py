@@ -203,6 +203,9 @@ def test_an_output_never_replaces_a_file_that_the_input_links_to(local, scene, t
     (elsewhere := tmp_path / "elsewhere").mkdir()
     write_vrt(elsewhere / "scene.vrt", scene)
     write_item(elsewhere / "item.json", {"green": str(scene)})
+    write_vrt(elsewhere / "outer.vrt", elsewhere / "scene.vrt")
+    with pytest.raises(errors.InvalidInputError, match="would replace the input"):
+        local.run(elsewhere / "outer.vrt", elsewhere / "scene.vrt")
     for source in elsewhere.iterdir():
         with pytest.raises(errors.InvalidInputError, match="would replace the input"):
             local.run(source, scene)

@@ -181,6 +181,14 @@ def test_the_corners_of_a_full_scene_are_where_pyproj_puts_them(epsg, top):
     assert GEOD.inv(*ours.T, *theirs)[2].max() < 0.02
 
 
+def test_a_corner_off_the_earth_is_no_matter_if_no_polygon_has_it(tmp_path):
+    globe = CRS.from_proj4("+proj=ortho +R=6371000")
+    grid = Grid(100, 100, globe, Affine(90_202, 0, -4_510_100, 0, -90_202, 4_510_100))
+    ids = np.pad(np.ones((20, 20), np.uint8), 40)
+    [(_, properties)] = features_of(mosaic(tmp_path, ids, grid, vector=True))
+    assert properties["pixels"] == 400
+
+
 def test_control_points_place_polygons(tmp_path):
     points = [
         GroundControlPoint(row, column, *(utm(60, 70).transform @ (column, row)), 0)

@@ -90,8 +90,9 @@ def _is_imagery_of(source: Path, output: Path) -> bool:
     files = files_read(source)
     if files is None:
         folder = source if source.is_dir() else source.parent
-        is_foreign = output.suffix.lower() in _RASTER_SUFFIXES and not is_our_raster(output)
-        return is_foreign and (output.is_relative_to(folder.resolve()) or links_to(source, output))
+        is_raster = output.suffix.lower() in _RASTER_SUFFIXES
+        is_nearby = is_raster and output.is_relative_to(folder.resolve())
+        return (is_nearby or links_to(source, output)) and not is_our_raster(output)
     return any(output.samefile(file) for file in files) and not is_our_raster(output)
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from swath import s3
@@ -40,11 +41,32 @@ def identity(item: str | os.PathLike[str] | bytes) -> str | None:
 
 
 def links_to(source: Path, file: Path) -> bool:
-    """Whether a VRT or a STAC item is known to be read from this file."""
-    try:
-        return _mark(file) in _marks(source, follow=True)
-    except (SwathError, OSError):
-        return False
+    """Whether a source reaches this file through VRTs and STAC items, at any depth."""
+    waiting, seen = [source], set()
+    while waiting:
+        at = waiting.pop()
+        with suppress(SwathError, OSError):  # The job will say what is wrong with it.
+            if (mark := _mark(at)) not in seen:
+                seen.add(mark)
+                waiting += [link for link in _links(at) if isinstance(link, Path)]
+    return _mark(file) in seen
+
+
+def _links(at: Path) -> Sequence[Path | str]:
+    if at.is_dir():
+        return [at / name for name in folders.scene_files(at.name, folders.walk(at))]
+    kind = format_of(read_start(at, at.name))
+    if kind == "JSON":
+        item = read_item(at)
+        return [item.locate(asset, at) for asset in item.assets]
+    return _vrt_files(at) if kind == "VRT" else []
+
+
+def _vrt_files(path: Path) -> list[Path]:
+    import rasterio
+
+    with rasterio.open(path) as dataset:
+        return [Path(name) for name in dataset.files[1:]]
 
 
 def _mark(file: Path) -> object:
@@ -66,12 +88,9 @@ def _marks(at: Path | str, *, follow: bool) -> list[object]:
     if kind == "JSON" and follow:
         return marks + _asset_marks(read_item(at), at)
     if kind == "VRT":
-        import rasterio
-
-        with rasterio.open(at) as dataset:
-            for name in dataset.files[1:]:
-                nested = name.lower().endswith(".vrt") or not Path(name).is_file()
-                marks += [None] if nested else _marks(Path(name), follow=False)
+        for file in _vrt_files(at):
+            nested = file.suffix.lower() == ".vrt" or not file.is_file()
+            marks += [None] if nested else _marks(file, follow=False)
     return marks
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 from numpy.polynomial.polynomial import polyval2d, polyvander2d
+from rasterio._err import CPLE_BaseError
 from shapely.affinity import translate
 
 from swath.grid import Grid
@@ -99,7 +100,10 @@ class Projector:
         steps = np.linspace(0, 1, _FIT_NODES)
         nodes = np.stack(np.meshgrid(steps * self._grid.width, steps * self._grid.height), -1)
         nodes = nodes.reshape(-1, 2)
-        degrees = self._degrees(nodes)
+        try:
+            degrees = self._degrees(nodes)
+        except CPLE_BaseError:  # An outer corner is off the Earth, though no pixel's centre is.
+            return None
         # The least error could put a point on the wrong side of the antimeridian or of a pole.
         if not (np.abs(degrees) < [179.9, 89]).all():
             return None
